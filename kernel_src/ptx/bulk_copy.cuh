@@ -1,0 +1,29 @@
+// Hopper's copy engine. Each copy counts its bytes off an mbarrier.
+#pragma once
+#include "ptx/thread.cuh"
+
+// What is read once should leave L2 first, and not push out the activations.
+DEVICE u64 l2_policy(bool read_once) {
+    u64 policy;
+    if (read_once) asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    else asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+    return policy;
+}
+
+// Both addresses and the size are multiples of 16.
+DEVICE void bulk_copy(SharedAddress to, const void *from, u32 bytes, SharedAddress barrier, u64 policy) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+                 " [%0], [%1], %2, [%3], %4;" ::"r"(to),
+                 "l"(from), "r"(bytes), "r"(barrier), "l"(policy)
+                 : "memory");
+}
+
+// One box of a 2-D tensor map that lies in the kernel's arguments. What is outside the tensor reads as zeros.
+DEVICE void tensor_copy(SharedAddress to, const void *map, int column, int row, SharedAddress barrier) {
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%2, %3}], [%4];" ::"r"(to),
+                 "l"(map), "r"(column), "r"(row), "r"(barrier)
+                 : "memory");
+}
+
+DEVICE void tensor_map_prefetch(const void *map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map)); }

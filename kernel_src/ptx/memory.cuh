@@ -1,0 +1,16 @@
+// Ordinary loads and stores. Kernels dereference no pointer themselves, so the simulator can check each access.
+#pragma once
+#include "ptx/thread.cuh"
+
+// The start of dynamic shared memory. Kernels have no static shared memory.
+DEVICE SharedAddress shared_base() {
+    extern __shared__ __align__(1024) char shared_memory[];
+    return (SharedAddress)__cvta_generic_to_shared(shared_memory);
+}
+
+template <class T> DEVICE T shared_load(SharedAddress from) { return *(const T *)__cvta_shared_to_generic(from); }
+template <class T> DEVICE void shared_store(SharedAddress to, T value) { *(T *)__cvta_shared_to_generic(to) = value; }
+
+// Neither __restrict__ nor __ldg: both let a load rise above wait_for_earlier_kernels.
+template <class T> DEVICE T global_load(const void *from) { return *(const T *)from; }
+template <class T> DEVICE void global_store(void *to, T value) { *(T *)to = value; }

@@ -1,0 +1,20 @@
+// What a kernel is, who is running it, and barriers among its threads.
+#pragma once
+#include "types.cuh"
+
+#define DEVICE __device__ __forceinline__
+
+// Declares a source's one entry point, named QK_KERNEL_NAME. Its one parameter is `arguments`.
+#define KERNEL(Arguments, threads, resident_blocks)                                                                    \
+    extern "C" __global__ __launch_bounds__(threads, resident_blocks) void QK_KERNEL_NAME(                             \
+        const __grid_constant__ Arguments arguments)
+
+// Grids and blocks have one dimension.
+DEVICE int thread_index() { return (int)threadIdx.x; }
+DEVICE u32 block_index() { return blockIdx.x; }
+DEVICE u32 block_count() { return gridDim.x; }
+
+DEVICE void block_sync() { __syncthreads(); }
+DEVICE void warp_sync() { __syncwarp(); }
+// Lane 0's value, which the compiler then knows to be the same across the warp.
+DEVICE int warp_uniform(int value) { return __shfl_sync(~0U, value, 0); }
