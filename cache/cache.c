@@ -45,7 +45,8 @@ qk_status qk_cache_open(const qk_cache_config *config, qk_cache **cache) {
     qk_cache *made = status == QK_OK ? calloc(1, sizeof *made + (settings.readonly_count + 1) * sizeof(layer)) : NULL;
     if (!made) {
         qk_cache_settings_free(&settings);
-        return status == QK_OK ? QK_FAIL_MEMORY() : status;
+        QK_TRY(status);
+        return QK_FAIL_MEMORY();
     }
     made->settings = settings;
     made->logger = config->logger;

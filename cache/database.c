@@ -51,6 +51,7 @@ static qk_status describe_failure(const qk_db *db, int code) {
     case SQLITE_NOTADB: return QK_FAIL(QK_ERR_MALFORMED, "%s is not a qkiln cache: %s", db->path, detail);
     case SQLITE_CORRUPT:
     case SQLITE_CONSTRAINT:
+    case SQLITE_TOOBIG:
     case SQLITE_ERROR: /* our statements are valid for an intact schema */
         return QK_FAIL(QK_ERR_MALFORMED, "the cache file %s is damaged (%s): run `qkiln cache prune`, or delete it",
                        db->path, detail);
