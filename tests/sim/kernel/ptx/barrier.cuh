@@ -1,0 +1,5 @@
+DEVICE void barrier_init(SharedAddress barrier, u32 arrivals) { sim::sm_80().barrier_init(barrier, arrivals); }
+DEVICE void barrier_publish() { sim::sm_90().barrier_publish(); }
+DEVICE void barrier_arrive(SharedAddress barrier) { sim::sm_80().barrier_arrive(barrier, 0); }
+DEVICE void barrier_arrive_expecting(SharedAddress barrier, u32 bytes) { sim::sm_90().barrier_arrive(barrier, bytes); }
+DEVICE void barrier_wait(SharedAddress barrier, u32 parity) { sim::sm_90().barrier_wait(barrier, parity); }

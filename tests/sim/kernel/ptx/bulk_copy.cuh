@@ -1,0 +1,12 @@
+// The simulator has no L2, so a policy means nothing.
+DEVICE u64 l2_policy(bool read_once) { return read_once; }
+
+DEVICE void bulk_copy(SharedAddress to, const void *from, u32 bytes, SharedAddress barrier, u64) {
+    sim::sm_90().bulk_copy(to, from, bytes, barrier);
+}
+
+DEVICE void tensor_copy(SharedAddress to, const void *map, int column, int row, SharedAddress barrier) {
+    sim::sm_90().tensor_copy(to, map, column, row, barrier);
+}
+
+DEVICE void tensor_map_prefetch(const void *map) { sim::sm_90().tensor_map_prefetch(map); }

@@ -1,0 +1,25 @@
+#define DEVICE SIM_INLINE
+
+#define SIM_QUOTE(name) #name
+#define SIM_NAME(name) SIM_QUOTE(name)
+
+#define KERNEL(Arguments, threads, resident_blocks)                                                                    \
+    static_assert(sizeof(Arguments) <= 4096, "a kernel's arguments take at most 4 KiB");                               \
+    static_assert((threads) >= 1 && (threads) <= 1024, "a block has 1 to 1024 threads");                               \
+    static void sim_kernel(const Arguments &arguments);                                                                \
+    static void sim_run(const void *arguments) { sim_kernel(*(const Arguments *)arguments); }                          \
+    extern "C" __attribute__((visibility("default"))) const sim::KernelInfo qkiln_sim_kernel = {                       \
+        SIM_NAME(QK_KERNEL_NAME), sizeof(Arguments), threads, resident_blocks, sim_run, &sim::device};                 \
+    static void sim_kernel(const Arguments &arguments)
+
+namespace sim {
+template <Type TYPE> constexpr Format FORMAT = TYPE == Type::f16 ? Format::f16 : Format::bf16;
+}
+
+DEVICE int thread_index() { return sim::device.thread_index(); }
+DEVICE u32 block_index() { return sim::device.block_index(); }
+DEVICE u32 block_count() { return sim::device.block_count(); }
+
+DEVICE void block_sync() { sim::device.block_sync(); }
+DEVICE void warp_sync() { sim::device.warp_sync(); }
+DEVICE int warp_uniform(int value) { return sim::device.warp_uniform(value); }
