@@ -73,11 +73,14 @@ qk_status qk_gpu_fill(const qk_gpu *gpu, void *device, unsigned char byte, size_
     return bytes ? QK_CUDA(gpu->driver, MemsetD8Async, address_of(device), byte, bytes, gpu->stream) : QK_OK;
 }
 
+qk_status qk_gpu_copy(const qk_gpu *gpu, void *to, const void *from, size_t bytes) {
+    return QK_CUDA(gpu->driver, MemcpyDtoDAsync, address_of(to), address_of(from), bytes, gpu->stream);
+}
+
 qk_status qk_gpu_repeat(const qk_gpu *gpu, void *device, size_t period, size_t bytes) {
-    const CUdeviceptr start = address_of(device);
     for (size_t filled = period; filled && filled < bytes; filled *= 2) {
         const size_t more = bytes - filled < filled ? bytes - filled : filled;
-        QK_TRY(QK_CUDA(gpu->driver, MemcpyDtoDAsync, start + filled, start, more, gpu->stream));
+        QK_TRY(qk_gpu_copy(gpu, (char *)device + filled, device, more));
     }
     return QK_OK;
 }

@@ -35,6 +35,7 @@ qk_status qk_gpu_clone(const qk_gpu *gpu, const void *host, size_t bytes, void *
 
 /* These only join the stream. */
 qk_status qk_gpu_fill(const qk_gpu *gpu, void *device, unsigned char byte, size_t bytes);
+qk_status qk_gpu_copy(const qk_gpu *gpu, void *to, const void *from, size_t bytes);
 /* Repeats a buffer's first `period` bytes until `bytes` are filled. */
 qk_status qk_gpu_repeat(const qk_gpu *gpu, void *device, size_t period, size_t bytes);
 

@@ -1,0 +1,185 @@
+/* qkiln tune: checks and times the candidate plans, and stores the fastest. */
+#include "cli/check_session.h"
+
+#include "base/integers.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+
+/* The best of many noisy times is partly luck, so a few run again, against the untuned plan. */
+enum { FINALISTS = 4 };
+/* What a plan must gain to displace the untuned one. */
+static const double least_gain = 0.01;
+
+typedef struct tuning {
+    qk_cli *cli;
+    qk_session session;
+    qk_workload workload;
+    bool wanted[QK_BUCKETS];
+    FILE *csv;
+    json_t *rows;
+} tuning;
+
+typedef struct heat {
+    int64_t m;
+    int count;
+    qk_plan plans[QK_MAX_CANDIDATES];
+    double microseconds[QK_MAX_CANDIDATES];
+} heat;
+
+/* Plans that give a wrong result are reported, and stay out. */
+static qk_status enter(tuning *run, qk_bench *bench, const qk_plan *plan, heat *field) {
+    qk_verdict verdict = {0};
+    QK_TRY(qk_bench_check(bench, field->m, plan, &verdict));
+    if (!verdict.failed) {
+        field->plans[field->count++] = *plan;
+        return QK_OK;
+    }
+    char text[QK_PLAN_TEXT_BYTES];
+    qk_plan_to_text(plan, text);
+    qk_cli_progress("FAILED at M = %" PRId64 " with %s: %s", field->m, text, verdict.why);
+    run->cli->failed = true;
+    return QK_OK;
+}
+
+static qk_status race(const tuning *run, qk_bench *bench, const char *name, heat *field) {
+    QK_TRY(qk_bench_time_plans(bench, field->m, field->plans, field->count, field->microseconds));
+    const qk_problem *problem = qk_op_problem(bench->trial.op);
+    for (int i = 0; run->csv && i < field->count; i++) {
+        char text[QK_PLAN_TEXT_BYTES];
+        qk_plan_to_text(&field->plans[i], text);
+        fprintf(run->csv, "%" PRId64 ",%" PRId64 ",%" PRId64 ",%s,%s,%.3f\n", problem->n, problem->k, field->m, name,
+                text, field->microseconds[i]);
+    }
+    return QK_OK;
+}
+
+static int fastest(const heat *field) {
+    int best = 0;
+    for (int i = 1; i < field->count; i++)
+        if (field->microseconds[i] < field->microseconds[best]) best = i;
+    return best;
+}
+
+static void promote_fastest(heat *from, heat *to) {
+    const int best = fastest(from);
+    to->plans[to->count++] = from->plans[best];
+    from->microseconds[best] = INFINITY;
+}
+
+static qk_status add_row(tuning *run, const qk_problem *problem, const heat *finals, int winner, int candidates) {
+    const double untuned = finals->microseconds[0], tuned = finals->microseconds[winner];
+    char text[QK_PLAN_TEXT_BYTES];
+    qk_plan_to_text(&finals->plans[winner], text);
+    if (!run->cli->json) {
+        printf("%6" PRId64 " %6" PRId64 " %5" PRId64 " %5d %9.2f %9.2f  %s\n", problem->n, problem->k, finals->m,
+               candidates, untuned, tuned, text);
+        fflush(stdout);
+    }
+    json_t *row = json_pack("{s:I, s:I, s:I, s:i, s:f, s:f, s:s}", "n", (json_int_t)problem->n, "k",
+                            (json_int_t)problem->k, "m", (json_int_t)finals->m, "candidates", candidates, "untuned_us",
+                            untuned, "tuned_us", tuned, "plan", text);
+    return json_array_append_new(run->rows, row) == 0 ? QK_OK : QK_FAIL_MEMORY();
+}
+
+static qk_status tune_bucket(tuning *run, qk_bench *bench, int64_t m) {
+    qk_op *op = bench->trial.op;
+    const qk_problem *problem = qk_op_problem(op);
+    heat all = {.m = m}, finals = {.m = m};
+    const qk_plan untuned = qk_choose_plan(problem, qk_op_target(op), run->session.gpu.sm_count, m, QK_MAX_SPLIT);
+    QK_TRY(enter(run, bench, &untuned, &finals));
+    if (finals.count == 0) return QK_OK;
+
+    qk_plan candidates[QK_MAX_CANDIDATES];
+    const int count = qk_op_candidates(op, m, candidates);
+    for (int i = 0; i < count; i++) QK_TRY(enter(run, bench, &candidates[i], &all));
+    QK_TRY(race(run, bench, "all", &all));
+    for (int i = 0; i < qk_min(FINALISTS, all.count); i++) promote_fastest(&all, &finals);
+    QK_TRY(race(run, bench, "finals", &finals));
+
+    int winner = fastest(&finals);
+    if (finals.microseconds[winner] > (1 - least_gain) * finals.microseconds[0]) winner = 0;
+    if (!qk_cli_has(run->cli, "dry-run"))
+        QK_TRY(qk_op_store_tuning(op, m, &finals.plans[winner], finals.microseconds[winner]));
+    return add_row(run, problem, &finals, winner, all.count);
+}
+
+static qk_status tune_layer(void *user, qk_bench *bench) {
+    tuning *run = user;
+    for (int bucket = 0; bucket < QK_BUCKETS; bucket++)
+        if (run->wanted[bucket]) QK_TRY(tune_bucket(run, bench, qk_bucket_top(bucket)));
+    return QK_OK;
+}
+
+static qk_status open_csv(tuning *run) {
+    const char *path = qk_cli_string(run->cli, "csv", NULL);
+    if (!path) return QK_OK;
+    run->csv = fopen(path, "we");
+    if (!run->csv) return QK_FAIL(QK_ERR_IO, "cannot write %s: %s", path, strerror(errno));
+    fputs("n,k,m,round,plan,us\n", run->csv);
+    return QK_OK;
+}
+
+static qk_status report(const tuning *run) {
+    const size_t stored = qk_cli_has(run->cli, "dry-run") ? 0 : json_array_size(run->rows);
+    if (!run->cli->json) {
+        printf("%zu plans stored\n", stored);
+        return QK_OK;
+    }
+    json_t *result = qk_session_json(&run->session);
+    json_object_update_new(result, json_pack("{s:I, s:O}", "stored", (json_int_t)stored, "rows", run->rows));
+    return qk_cli_print_json(result);
+}
+
+static qk_status tune_workload(tuning *run) {
+    QK_TRY(qk_workload_read(run->cli, &run->workload));
+    if (qk_cli_has(run->cli, "batch-invariant"))
+        return QK_CLI_USAGE("--batch-invariant fixes an op's plans, so there is nothing to tune");
+    const qk_cli_tokens *tokens = &run->workload.tokens;
+    for (int i = 0; i < tokens->range_count; i++)
+        for (int bucket = qk_bucket_of(tokens->ranges[i].first); bucket <= qk_bucket_of(tokens->ranges[i].last);
+             bucket++)
+            run->wanted[bucket] = true;
+    QK_TRY(qk_session_open(run->cli, &run->session));
+    QK_TRY(open_csv(run));
+    if (run->session.gpu.simulated) qk_cli_progress("note: this is a simulator, whose times say nothing about a GPU");
+    if (!run->cli->json) {
+        qk_session_print_card(&run->session);
+        printf("%6s %6s %5s %5s %9s %9s  %s\n", "N", "K", "M", "plans", "untuned", "tuned", "(microseconds a launch)");
+    }
+    const int64_t max_m = qk_bucket_top(qk_bucket_of(qk_cli_tokens_max(tokens)));
+    QK_TRY(qk_workload_each(run->cli, &run->session, &run->workload, max_m, tune_layer, run));
+    if (run->csv && (fflush(run->csv) != 0 || ferror(run->csv)))
+        return QK_FAIL(QK_ERR_IO, "cannot write %s: %s", qk_cli_string(run->cli, "csv", ""), strerror(errno));
+    return report(run);
+}
+
+static qk_status run_tune(qk_cli *cli) {
+    tuning run = {.cli = cli, .rows = json_array()};
+    const qk_status status = tune_workload(&run);
+    if (run.csv) fclose(run.csv);
+    json_decref(run.rows);
+    qk_session_close(&run.session);
+    return status;
+}
+
+static const qk_cli_option options[] = {QK_WORKLOAD_OPTIONS,
+                                        {"dry-run", 0, NULL, "measure, but store no plan"},
+                                        {"csv", 0, "FILE", "write every time that was measured"},
+                                        {0}};
+
+const qk_cli_command qk_cli_tune = {
+    .name = "tune",
+    .summary = "measure plans on this card and store the fastest",
+    .usage = "--n N --k K [OPTIONS]\n--suite NAME [OPTIONS]",
+    .description =
+        "Plans are chosen for buckets of M. For the bucket of each M (default 1,16,32,64,128,256,1024,4096)\n"
+        "it checks every candidate at the bucket's largest M and times it as bench does, runs the best few\n"
+        "again against the untuned plan, and stores the winner in the cache. Ops that are created later\n"
+        "on this card model use it.",
+    .examples = "qkiln tune --suite llama3-8b --m 1..256\n"
+                "qkiln tune --n 4096 --k 4096 --m 1,16 --dry-run --csv times.csv",
+    .options = options,
+    .shared = QK_CLI_LAYER,
+    .run = run_tune};

@@ -1,0 +1,39 @@
+/* Made-up activations for a layer, and the outputs that they must give. Needs no device.
+ *
+ * One set serves every M and every plan. x repeats after a prime number of tokens, which no tile is a multiple of, so
+ * every row of an output is compared. In a large layer only a sample of the channels is. */
+#ifndef QK_HARNESS_ANSWERS_H
+#define QK_HARNESS_ANSWERS_H
+
+#include "harness/layer.h"
+#include "harness/verdict.h"
+
+typedef struct qk_inputs {
+    uint64_t seed;
+    int64_t max_m;
+    /* Of this many tokens the last is one-hot, so that its outputs are single weights; 0 for none. The first K such
+     * tokens pick K different weights. */
+    int one_hot_every;
+    bool bias;
+} qk_inputs;
+
+typedef struct qk_answers {
+    const qk_layer *layer;
+    int64_t tokens; /* row i of x is token i % tokens */
+    float *x;       /* [tokens,K] */
+    void *bias;     /* [N] of the bias type; or NULL */
+    int64_t channel_count;
+    int64_t *channels;     /* those that are compared, rising */
+    qk_expected *expected; /* [channel_count,tokens] */
+} qk_answers;
+
+/* The layer must outlive the answers. Free them after a failure too. */
+qk_status qk_answers_create(const qk_layer *layer, const qk_inputs *inputs, qk_answers *answers);
+void qk_answers_free(qk_answers *answers);
+
+/* Judges the product of the rows of x from `first_row` on. */
+void qk_judge_product(const qk_answers *answers, const qk_image *y, int64_t first_row, qk_verdict *verdict);
+/* Judges the layer's expansion to [N,K], in which each weight is rounded once. */
+qk_status qk_judge_dense(const qk_answers *answers, const qk_image *dense, qk_verdict *verdict);
+
+#endif

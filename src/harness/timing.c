@@ -1,0 +1,78 @@
+#include "harness/timing.h"
+
+#include <stdlib.h>
+
+enum { REPLAYS = 5 };
+
+typedef struct lane {
+    CUgraphExec graph;
+    CUevent ends[1 + REPLAYS]; /* the first replay only warms up */
+} lane;
+
+qk_status qk_capture(const qk_gpu *gpu, qk_launch_fn launch, void *user, int count, CUgraphExec *graph) {
+    const qk_driver *driver = gpu->driver;
+    *graph = NULL;
+    QK_TRY(QK_CUDA(driver, StreamBeginCapture, gpu->stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    qk_status status = QK_OK;
+    for (int i = 0; i < count && status == QK_OK; i++) status = launch(user, i);
+    CUgraph captured = NULL;
+    const CUresult ended = driver->StreamEndCapture(gpu->stream, &captured);
+    if (status == QK_OK) status = qk_driver_check(driver, "cuStreamEndCapture", ended);
+    if (status == QK_OK) status = QK_CUDA(driver, GraphInstantiateWithFlags, graph, captured, 0);
+    if (captured) driver->GraphDestroy(captured);
+    return status;
+}
+
+static qk_status open_lane(const qk_gpu *gpu, const qk_contender *contender, lane *opened) {
+    for (int replay = 0; replay <= REPLAYS; replay++)
+        QK_TRY(QK_CUDA(gpu->driver, EventCreate, &opened->ends[replay], CU_EVENT_DEFAULT));
+    QK_TRY(contender->launch(contender->user, 0));
+    return qk_capture(gpu, contender->launch, contender->user, contender->launches, &opened->graph);
+}
+
+static void close_lane(const qk_gpu *gpu, const lane *closed) {
+    if (closed->graph) gpu->driver->GraphExecDestroy(closed->graph);
+    for (int replay = 0; replay <= REPLAYS; replay++)
+        if (closed->ends[replay]) gpu->driver->EventDestroy(closed->ends[replay]);
+}
+
+/* The host runs ahead and waits only at the end, so the card never idles between two events. */
+static qk_status replay_all(const qk_gpu *gpu, const lane *lanes, int count) {
+    for (int replay = 0; replay <= REPLAYS; replay++) {
+        for (int i = 0; i < count; i++) {
+            QK_TRY(QK_CUDA(gpu->driver, GraphLaunch, lanes[i].graph, gpu->stream));
+            QK_TRY(QK_CUDA(gpu->driver, EventRecord, lanes[i].ends[replay], gpu->stream));
+        }
+    }
+    return qk_gpu_wait(gpu);
+}
+
+static int by_value(const void *a, const void *b) {
+    const float left = *(const float *)a, right = *(const float *)b;
+    return (left > right) - (left < right);
+}
+
+/* A replay starts where the one before it ended. */
+static qk_status read_median(const qk_gpu *gpu, const lane *lanes, int count, int index, qk_contender *contender) {
+    float milliseconds[REPLAYS];
+    for (int replay = 1; replay <= REPLAYS; replay++) {
+        CUevent start = index ? lanes[index - 1].ends[replay] : lanes[count - 1].ends[replay - 1];
+        QK_TRY(QK_CUDA(gpu->driver, EventElapsedTime, &milliseconds[replay - 1], start, lanes[index].ends[replay]));
+    }
+    qsort(milliseconds, REPLAYS, sizeof *milliseconds, by_value);
+    contender->microseconds = 1e3 * milliseconds[REPLAYS / 2] / contender->launches;
+    return QK_OK;
+}
+
+qk_status qk_time_interleaved(const qk_gpu *gpu, qk_contender *contenders, int count) {
+    if (count == 0) return QK_OK;
+    lane *lanes = calloc((size_t)count, sizeof *lanes);
+    if (!lanes) return QK_FAIL_MEMORY();
+    qk_status status = QK_OK;
+    for (int i = 0; i < count && status == QK_OK; i++) status = open_lane(gpu, &contenders[i], &lanes[i]);
+    if (status == QK_OK) status = replay_all(gpu, lanes, count);
+    for (int i = 0; i < count && status == QK_OK; i++) status = read_median(gpu, lanes, count, i, &contenders[i]);
+    for (int i = 0; i < count; i++) close_lane(gpu, &lanes[i]);
+    free(lanes);
+    return status;
+}
