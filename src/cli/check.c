@@ -75,6 +75,7 @@ static qk_status report(const checking *run) {
 }
 
 static qk_status check_layer(checking *run) {
+    if (!run->failures) return QK_FAIL_MEMORY();
     qk_op_desc desc;
     qk_problem problem;
     QK_TRY(qk_cli_layer(run->cli, &desc));
@@ -91,7 +92,7 @@ static qk_status check_layer(checking *run) {
 
 static qk_status run_check(qk_cli *cli) {
     checking run = {.cli = cli, .seed = 1, .failures = json_array()};
-    const qk_status status = run.failures ? check_layer(&run) : QK_FAIL_MEMORY();
+    const qk_status status = check_layer(&run);
     cli->failed = json_array_size(run.failures) > 0;
     json_decref(run.failures);
     qk_op_destroy(run.op);
