@@ -1,0 +1,61 @@
+#include "model/tensors.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static int compare_tensors(const void *left, const void *right) {
+    return strcmp(((const qk_tensor *)left)->name, ((const qk_tensor *)right)->name);
+}
+
+qk_status qk_tensors_finish(qk_tensors *tensors) {
+    if (tensors->count) qsort(tensors->items, tensors->count, sizeof *tensors->items, compare_tensors);
+    for (size_t i = 1; i < tensors->count; i++) {
+        const qk_tensor *tensor = &tensors->items[i], *previous = tensor - 1;
+        if (compare_tensors(previous, tensor) == 0)
+            return QK_MODEL_FAIL(QK_ERR_MALFORMED, "%s: %s is also in %s", tensor->path, tensor->name, previous->path);
+    }
+    return QK_OK;
+}
+
+void qk_tensors_free(qk_tensors *tensors) {
+    for (size_t i = 0; i < tensors->count; i++) free(tensors->items[i].name);
+    for (size_t i = 0; i < tensors->file_count; i++) qk_file_close(&tensors->files[i]);
+    free(tensors->items);
+    free(tensors->files);
+    *tensors = (qk_tensors){0};
+}
+
+typedef struct split_name {
+    const char *prefix, *suffix;
+} split_name;
+
+static int compare_split_name(const void *key, const void *item) {
+    const split_name *wanted = key;
+    const char *name = ((const qk_tensor *)item)->name;
+    const size_t length = strlen(wanted->prefix);
+    const int order = strncmp(wanted->prefix, name, length);
+    return order ? order : strcmp(wanted->suffix, name + length);
+}
+
+const qk_tensor *qk_tensors_find(const qk_tensors *tensors, const char *prefix, const char *suffix) {
+    const split_name wanted = {prefix, suffix};
+    if (!tensors->count) return NULL;
+    return bsearch(&wanted, tensors->items, tensors->count, sizeof *tensors->items, compare_split_name);
+}
+
+qk_type qk_tensor_float_type(const qk_tensor *tensor) {
+    if (strcmp(tensor->dtype, "F16") == 0) return QK_F16;
+    if (strcmp(tensor->dtype, "BF16") == 0) return QK_BF16;
+    return strcmp(tensor->dtype, "F32") == 0 ? QK_F32 : QK_TYPE_DEFAULT;
+}
+
+qk_tensor_text qk_tensor_describe(const qk_tensor *tensor) {
+    qk_tensor_text text;
+    size_t length = (size_t)snprintf(text.chars, sizeof text.chars, "%s [", tensor->dtype);
+    for (int i = 0; i < tensor->rank; i++)
+        length += (size_t)snprintf(text.chars + length, sizeof text.chars - length, "%s%" PRId64, i ? ", " : "",
+                                   tensor->shape[i]);
+    snprintf(text.chars + length, sizeof text.chars - length, "]");
+    return text;
+}
