@@ -28,7 +28,7 @@ CUresult check(Place place, size_t size) {
 }
 
 u8 *bytes_of(Place place, size_t size) {
-    if (!place.on_device) return reinterpret_cast<u8 *>(place.address); // NOLINT(performance-no-int-to-ptr)
+    if (!place.on_device) return reinterpret_cast<u8 *>(place.address);
     return driver().memory.find(place.address, size)->bytes_at(place.address, size);
 }
 

@@ -25,7 +25,7 @@ u64 new_handle_number();
 template <class Handle, class Object> class Table {
   public:
     Handle add(Object object) {
-        const auto handle = reinterpret_cast<Handle>(new_handle_number()); // NOLINT(performance-no-int-to-ptr)
+        const auto handle = reinterpret_cast<Handle>(new_handle_number());
         objects.emplace(handle, std::move(object));
         return handle;
     }
