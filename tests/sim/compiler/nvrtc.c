@@ -72,8 +72,9 @@ static bool parse_option(const char *option, sim_arch *arch) {
     const char *target = value_of(option, "--gpu-architecture=");
     if (target) return parse_target(target, arch);
     if (strcmp(option, "--no-cache") == 0) return version() >= NO_CACHE_SINCE;
-    return strcmp(option, "--std=c++17") == 0 || strcmp(option, "-lineinfo") == 0 ||
-           strcmp(option, "--generate-line-info") == 0 || value_of(option, "--ptxas-options=");
+    return strcmp(option, "--std=c++17") == 0 || strcmp(option, "--fmad=false") == 0 ||
+           strcmp(option, "-lineinfo") == 0 || strcmp(option, "--generate-line-info") == 0 ||
+           value_of(option, "--ptxas-options=");
 }
 
 /* Leaves `before` zero bytes in front of the file's, and one after them. */
