@@ -7,17 +7,15 @@ namespace sim {
 namespace {
 
 pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-Driver *instance; // never destroyed: other threads may still be calling while the process exits
-bool forked_after_initialisation;
+Driver *instance;         // never destroyed: other threads may still be calling while the process exits
+Driver *parents_instance; // in a child forked after cuInit
 
 // Like a real driver, this one is of no use in a child of a process that has initialised it. The parent takes no lock
 // for the fork, which could deadlock with the library's own fork handlers, so the child starts from fresh state.
 void after_fork_in_child() {
-    static Driver *abandoned __attribute__((used));
     pthread_mutex_init(&mutex, nullptr);
     if (!instance || !instance->initialised) return;
-    forked_after_initialisation = true;
-    abandoned = instance;
+    parents_instance = instance;
     instance = nullptr;
 }
 
@@ -61,7 +59,7 @@ u64 new_handle_number() {
 CUresult admit(const char *function, Needs needs) {
     Driver &state = driver();
     SIM_TRY(count_call(state, function));
-    if (forked_after_initialisation) return CUDA_ERROR_NOT_INITIALIZED;
+    if (parents_instance) return CUDA_ERROR_NOT_INITIALIZED;
     if (needs == Needs::nothing) return CUDA_SUCCESS;
     if (!state.initialised) return CUDA_ERROR_NOT_INITIALIZED;
     if (needs == Needs::initialisation) return CUDA_SUCCESS;
