@@ -93,7 +93,10 @@ static qk_status tune_bucket(tuning *run, qk_bench *bench, int64_t m) {
 
     qk_plan candidates[QK_MAX_CANDIDATES];
     const int count = qk_op_candidates(op, m, candidates);
-    for (int i = 0; i < count; i++) QK_TRY(enter(run, bench, &candidates[i], &all));
+    const int64_t most_m = qk_bucket_of(m) == QK_BUCKETS - 1 ? QK_MAX_EXTENT : m; /* the last bucket is open */
+    for (int i = 0; i < count; i++)
+        if (qk_check_plan(problem, qk_op_target(op), &candidates[i], most_m) == QK_OK)
+            QK_TRY(enter(run, bench, &candidates[i], &all));
     QK_TRY(race(run, bench, "all", &all));
     for (int i = 0; i < qk_min(FINALISTS, all.count); i++) promote_fastest(&all, &finals);
     QK_TRY(race(run, bench, "finals", &finals));

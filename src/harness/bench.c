@@ -82,7 +82,7 @@ static qk_status launch_floor(void *user, int index) {
     const qk_bench *bench = ((const series *)user)->bench;
     const qk_trial *trial = &bench->trial;
     return qk_floor_launch(trial->gpu, bench->floor, qk_rotation_at(&bench->packed, index), bench->checkpoint_bytes,
-                           qk_output_data(&trial->y), bench->overlap && qk_op_target(trial->op)->has_overlap);
+                           qk_mirror_data(&trial->y), bench->overlap && qk_op_target(trial->op)->has_overlap);
 }
 
 static qk_status launch_cublas(void *user, int index) {
@@ -90,7 +90,7 @@ static qk_status launch_cublas(void *user, int index) {
     const qk_bench *bench = of->bench;
     const qk_problem *problem = qk_op_problem(bench->trial.op);
     return qk_cublas_multiply(bench->cublas, of->m, problem->n, problem->k, bench->dense_x,
-                              qk_rotation_at(&bench->dense, index), qk_output_data(&bench->trial.y));
+                              qk_rotation_at(&bench->dense, index), qk_mirror_data(&bench->trial.y));
 }
 
 qk_status qk_bench_time(qk_bench *bench, int64_t m, qk_bench_times *times) {

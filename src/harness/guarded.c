@@ -37,30 +37,30 @@ static void set_rows(qk_image *image, int64_t rows) {
     image->size = image->start + (size_t)((rows + 1) * image->stride) * qk_type_bytes(image->type) + QK_GUARD_BYTES;
 }
 
-qk_status qk_output_create(const qk_gpu *gpu, const qk_image *shape, int offset, qk_output *output) {
-    *output = (qk_output){.image = *shape};
-    qk_image *image = &output->image;
+qk_status qk_mirror_create(const qk_gpu *gpu, const qk_image *shape, int offset, qk_mirror *mirror) {
+    *mirror = (qk_mirror){.image = *shape};
+    qk_image *image = &mirror->image;
     image->bytes = NULL;
     image->start = QK_GUARD_BYTES + (size_t)offset * qk_type_bytes(image->type);
     set_rows(image, shape->rows);
     void *allocation = NULL;
     QK_TRY(qk_gpu_allocate(gpu, image->size, &allocation));
-    output->allocation = allocation;
+    mirror->allocation = allocation;
     image->bytes = malloc(image->size);
     return image->bytes ? QK_OK : QK_FAIL_MEMORY();
 }
 
-void qk_output_free(const qk_gpu *gpu, qk_output *output) {
-    qk_gpu_free(gpu, output->allocation);
-    free(output->image.bytes);
-    *output = (qk_output){0};
+void qk_mirror_free(const qk_gpu *gpu, qk_mirror *mirror) {
+    qk_gpu_free(gpu, mirror->allocation);
+    free(mirror->image.bytes);
+    *mirror = (qk_mirror){0};
 }
 
-qk_status qk_output_reset(const qk_gpu *gpu, qk_output *output, int64_t rows) {
-    set_rows(&output->image, rows);
-    return qk_gpu_fill(gpu, output->allocation, QK_POISON, output->image.size);
+qk_status qk_mirror_reset(const qk_gpu *gpu, qk_mirror *mirror, int64_t rows) {
+    set_rows(&mirror->image, rows);
+    return qk_gpu_fill(gpu, mirror->allocation, QK_POISON, mirror->image.size);
 }
 
-qk_status qk_output_fetch(const qk_gpu *gpu, qk_output *output) {
-    return qk_gpu_download(gpu, output->image.bytes, output->allocation, output->image.size);
+qk_status qk_mirror_fetch(const qk_gpu *gpu, qk_mirror *mirror) {
+    return qk_gpu_download(gpu, mirror->image.bytes, mirror->allocation, mirror->image.size);
 }

@@ -18,19 +18,19 @@ void qk_guarded_free(const qk_gpu *gpu, qk_guarded *buffer);
 qk_status qk_judge_guards(const qk_gpu *gpu, const qk_guarded *buffer, const char *name, qk_verdict *verdict);
 
 /* A matrix that a kernel writes, and its copy on the host. */
-typedef struct qk_output {
+typedef struct qk_mirror {
     unsigned char *allocation; /* device */
     qk_image image;
-} qk_output;
+} qk_mirror;
 
 /* `shape` gives the type, the most rows, the columns and the stride. The matrix starts `offset` elements after an
  * address that is aligned to QK_GUARD_BYTES. */
-qk_status qk_output_create(const qk_gpu *gpu, const qk_image *shape, int offset, qk_output *output);
-void qk_output_free(const qk_gpu *gpu, qk_output *output);
-static inline void *qk_output_data(const qk_output *output) { return output->allocation + output->image.start; }
+qk_status qk_mirror_create(const qk_gpu *gpu, const qk_image *shape, int offset, qk_mirror *mirror);
+void qk_mirror_free(const qk_gpu *gpu, qk_mirror *mirror);
+static inline void *qk_mirror_data(const qk_mirror *mirror) { return mirror->allocation + mirror->image.start; }
 /* Poisons this many rows and their guards, ahead of a launch. */
-qk_status qk_output_reset(const qk_gpu *gpu, qk_output *output, int64_t rows);
+qk_status qk_mirror_reset(const qk_gpu *gpu, qk_mirror *mirror, int64_t rows);
 /* Waits, and copies them into the image. */
-qk_status qk_output_fetch(const qk_gpu *gpu, qk_output *output);
+qk_status qk_mirror_fetch(const qk_gpu *gpu, qk_mirror *mirror);
 
 #endif

@@ -41,7 +41,7 @@ static qk_status allocate_buffers(qk_trial *trial) {
     QK_TRY(qk_guarded_create(gpu, qk_workspace_size(trial->op, rows), bare, &trial->workspace));
     const qk_image y = {
         .type = problem->output, .rows = rows, .columns = problem->n, .stride = problem->n + desc->y_gap};
-    return qk_output_create(gpu, &y, desc->y_offset, &trial->y);
+    return qk_mirror_create(gpu, &y, desc->y_offset, &trial->y);
 }
 
 qk_status qk_trial_create(const qk_gpu *gpu, qk_op *op, const qk_layer *layer, const qk_trial_desc *desc,
@@ -61,7 +61,7 @@ qk_status qk_trial_create(const qk_gpu *gpu, qk_op *op, const qk_layer *layer, c
 void qk_trial_free(qk_trial *trial) {
     qk_guarded *const buffers[] = {&trial->packed, &trial->x, &trial->bias, &trial->workspace};
     for (size_t i = 0; i < QK_COUNT_OF(buffers); i++) qk_guarded_free(trial->gpu, buffers[i]);
-    qk_output_free(trial->gpu, &trial->y);
+    qk_mirror_free(trial->gpu, &trial->y);
     qk_answers_free(&trial->answers);
 }
 
@@ -69,7 +69,7 @@ qk_args qk_trial_args(const qk_trial *trial, int64_t m) {
     const qk_problem *problem = qk_op_problem(trial->op);
     const int64_t x_stride = problem->k + trial->desc.x_gap, first_row = trial->desc.inputs.max_m - qk_max(m, 1);
     const void *x = trial->x.data + (size_t)(first_row * x_stride) * qk_type_bytes(problem->activation);
-    qk_args args = qk_args_for(m, x, trial->packed.data, qk_output_data(&trial->y));
+    qk_args args = qk_args_for(m, x, trial->packed.data, qk_mirror_data(&trial->y));
     if (trial->desc.x_gap) args.x_stride = x_stride;
     if (trial->desc.y_gap) args.y_stride = trial->y.image.stride;
     args.bias = trial->bias.data;
@@ -88,10 +88,10 @@ qk_status qk_trial_run(qk_trial *trial, const qk_plan *plan, const qk_args *args
     const qk_gpu *gpu = trial->gpu;
     if (args->m > trial->desc.inputs.max_m)
         return QK_FAIL(QK_ERR_SIZE, "the trial has no room for %" PRId64 " tokens", args->m);
-    QK_TRY(qk_output_reset(gpu, &trial->y, args->m));
+    QK_TRY(qk_mirror_reset(gpu, &trial->y, args->m));
     QK_TRY(qk_gpu_fill(gpu, args->workspace, QK_POISON, args->workspace_bytes));
     QK_TRY(qk_trial_launch(trial, plan, args));
-    return qk_output_fetch(gpu, &trial->y);
+    return qk_mirror_fetch(gpu, &trial->y);
 }
 
 qk_status qk_trial_check(qk_trial *trial, const qk_plan *plan, const qk_args *args, qk_verdict *verdict) {
@@ -107,13 +107,13 @@ qk_status qk_trial_check_dequantize(qk_trial *trial, qk_type type, qk_verdict *v
     const qk_gpu *gpu = trial->gpu;
     const qk_problem *problem = qk_op_problem(trial->op);
     const qk_image shape = {.type = type, .rows = problem->n, .columns = problem->k, .stride = problem->k};
-    qk_output dense;
-    qk_status status = qk_output_create(gpu, &shape, 0, &dense);
-    if (status == QK_OK) status = qk_output_reset(gpu, &dense, problem->n);
+    qk_mirror dense;
+    qk_status status = qk_mirror_create(gpu, &shape, 0, &dense);
+    if (status == QK_OK) status = qk_mirror_reset(gpu, &dense, problem->n);
     if (status == QK_OK)
-        status = qk_dequantize(trial->op, trial->packed.data, type, qk_output_data(&dense), gpu->stream);
-    if (status == QK_OK) status = qk_output_fetch(gpu, &dense);
+        status = qk_dequantize(trial->op, trial->packed.data, type, qk_mirror_data(&dense), gpu->stream);
+    if (status == QK_OK) status = qk_mirror_fetch(gpu, &dense);
     if (status == QK_OK) status = qk_judge_dense(&trial->answers, &dense.image, verdict);
-    qk_output_free(gpu, &dense);
+    qk_mirror_free(gpu, &dense);
     return status;
 }

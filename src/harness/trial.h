@@ -21,7 +21,7 @@ typedef struct qk_trial {
     qk_trial_desc desc;
     qk_answers answers;
     qk_guarded packed, x, bias, workspace;
-    qk_output y; /* its image holds the last run's output */
+    qk_mirror y; /* its image holds the last run's output */
 } qk_trial;
 
 /* Packs the layer, which must outlive the trial. Free the trial after a failure too. */

@@ -1,0 +1,13 @@
+foreach(name reference checker)
+  qk_test_program(test_${name} test_${name}.c LIBRARIES qkiln_harness)
+  qk_host_test(${name} test_${name})
+endforeach()
+
+qk_test_program(test_kernels main.c subject.c formats.c shapes.c numerics.c plans.c streams.c LIBRARIES qkiln_harness)
+qk_gpu_test(kernels test_kernels)
+qk_sim_test(kernels sm_90a test_kernels)
+qk_sim_test(kernels sm_80 test_kernels)
+# These differ from sm_80 only in shared memory, which changes the tilings, and in dependent launch.
+foreach(arch sm_86 sm_89 sm_100 sm_120)
+  qk_sim_test(kernels ${arch} test_kernels every_tiling chain_of_dependent_products)
+endforeach()

@@ -1,0 +1,154 @@
+/* The reference against examples that were worked out apart from its code. */
+#include "support.h"
+
+#include "base/numbers.h"
+#include "harness/layer.h"
+#include "reference/reference.h"
+
+#include <math.h>
+
+enum { F16_HALF = 0x3800, F16_ONE = 0x3c00, F16_TWO = 0x4000, F16_MINUS_FOUR = 0xc400 };
+
+static qk_problem problem_of(int64_t n, int64_t k, int64_t group_size, qk_zeros zeros) {
+    qk_op_desc desc = qk_op_desc_for(n, k, QK_UINT4, QK_F16);
+    desc.group_size = group_size;
+    desc.zeros = zeros;
+    qk_problem problem;
+    OK(qk_problem_from_desc(&desc, &problem));
+    return problem;
+}
+
+static void expect_weight(const qk_problem *problem, qk_source source, int64_t channel, int k, double expected) {
+    double weights[64];
+    OK(qk_reference_row(problem, &source, channel, weights));
+    if (weights[k] != expected) FAIL("weight [%d,%d] is %g, not %g", (int)channel, k, weights[k], expected);
+}
+
+static TEST(plain_counts_low_bits_and_has_a_short_last_group) {
+    const qk_problem problem = problem_of(2, 40, 32, QK_ZEROS_INT);
+    const uint8_t codes[2][40] = {{[0] = 0xa3, [32] = 15}, {[31] = 9, [39] = 0x70}}, zeros[] = {1, 0xf0, 15, 4};
+    const uint16_t scales[] = {F16_HALF, F16_ONE, F16_TWO, F16_MINUS_FOUR};
+    const qk_source source = qk_source_for(QK_LAYOUT_PLAIN, codes, scales, zeros);
+    expect_weight(&problem, source, 0, 0, (3 - 1) * 0.5);
+    expect_weight(&problem, source, 0, 32, 15);
+    expect_weight(&problem, source, 1, 31, (9 - 15) * 2);
+    expect_weight(&problem, source, 1, 39, (0 - 4) * -4);
+}
+
+static TEST(gptq_packs_codes_along_k_and_may_be_unaligned) {
+    const qk_problem problem = problem_of(2, 40, 32, QK_ZEROS_INT);
+    const struct __attribute__((packed)) {
+        char misalignment;
+        uint32_t codes[5][2], zeros[2];
+        uint16_t scales[2][2];
+    } file = {0,
+              {[0] = {0x76543210, 0xfedcba98}, [4] = {0x000000c0, 0x50000000}},
+              {0x27, 0x93},
+              {{F16_HALF, F16_ONE}, {F16_TWO, F16_MINUS_FOUR}}};
+    const char *bytes = (const char *)&file;
+    const qk_source source = qk_source_for(QK_LAYOUT_GPTQ, bytes + 1, bytes + 49, bytes + 41);
+    expect_weight(&problem, source, 0, 6, (6 - 8) * 0.5);
+    expect_weight(&problem, source, 1, 2, 10 - 3);
+    expect_weight(&problem, source, 0, 33, (12 - 4) * 2);
+    expect_weight(&problem, source, 1, 39, (5 - 10) * -4);
+}
+
+/* The zero points 0, 5 and 15, as each kind of writer stores them. */
+static TEST(gptq_versions_differ_in_their_zeros) {
+    const qk_problem problem = problem_of(3, 8, QK_WHOLE_ROW, QK_ZEROS_INT);
+    const uint32_t codes[3] = {0};
+    const uint16_t scales[] = {F16_ONE, F16_ONE, F16_ONE};
+    const uint32_t stored[] = {
+        [QK_LAYOUT_GPTQ] = 0xe4f, [QK_LAYOUT_GPTQ_V2] = 0xf50, [QK_LAYOUT_GPTQ_BORROW] = 0xeeeefe3f};
+    for (qk_layout layout = QK_LAYOUT_GPTQ; layout <= QK_LAYOUT_GPTQ_BORROW; layout++) {
+        const qk_source source = qk_source_for(layout, codes, scales, &stored[layout]);
+        expect_weight(&problem, source, 0, 0, 0);
+        expect_weight(&problem, source, 1, 0, -5);
+        expect_weight(&problem, source, 2, 0, -15);
+    }
+}
+
+static TEST(awq_interleaves_eight_channels) {
+    const qk_problem problem = problem_of(10, 8, QK_WHOLE_ROW, QK_ZEROS_INT);
+    /* At k = 3 the code is the channel's number, and the zero is always 15 less that number. */
+    const uint32_t codes[8][2] = {[3] = {0x75316420, 0x00090008}}, zeros[] = {0x8ace9bdf, 0x00060007};
+    uint16_t scales[10];
+    for (int i = 0; i < 10; i++) scales[i] = F16_TWO;
+    const qk_source source = qk_source_for(QK_LAYOUT_AWQ, codes, scales, zeros);
+    for (int channel = 0; channel < 10; channel++) {
+        expect_weight(&problem, source, channel, 3, (channel - (15 - channel)) * 2);
+        expect_weight(&problem, source, channel, 4, (channel - 15) * 2);
+    }
+}
+
+static TEST(a_product_adds_the_bias_and_its_bound_is_about_one_rounding) {
+    const qk_problem problem = problem_of(1, 8, QK_WHOLE_ROW, QK_ZEROS_CONSTANT);
+    const uint8_t codes[] = {9, 10, 11, 8, 8, 8, 8, 0};
+    const uint16_t scale = F16_HALF;
+    const qk_source source = qk_source_for(QK_LAYOUT_PLAIN, codes, &scale, NULL);
+    const float x[2][8] = {{2, 3, 4}, {[7] = -1}};
+    qk_expected column[2];
+    OK(qk_reference_column(&problem, &source, 0, x[0], 2, 0.25, column));
+    assert_true(column[0].value == 1 + 3 + 6 + 0.25 && column[1].value == 4 + 0.25);
+    assert_true(column[0].bound > 10.25 * 0x1p-11 && column[0].bound < 10.25 * 0x1.1p-11);
+}
+
+static TEST(bad_requests_are_refused) {
+    const qk_problem problem = problem_of(1, 8, QK_WHOLE_ROW, QK_ZEROS_INT);
+    const uint8_t bytes[8] = {0};
+    double weights[8];
+    qk_source source = qk_source_for(QK_LAYOUT_PLAIN, bytes, bytes, NULL);
+    assert_int_equal(qk_reference_row(&problem, &source, 0, weights), QK_ERR_NULL_POINTER);
+    source.zeros = bytes;
+    assert_int_equal(qk_reference_row(&problem, &source, 1, weights), QK_ERR_SIZE);
+    source.layout = (qk_layout)99;
+    assert_int_equal(qk_reference_row(&problem, &source, 0, weights), QK_ERR_ENUM);
+}
+
+static TEST(a_converted_layer_has_the_same_weights) {
+    const qk_problem problem = problem_of(19, 56, 32, QK_ZEROS_INT);
+    qk_layer plain, converted;
+    OK(qk_layer_random(&problem, QK_LAYOUT_PLAIN, QK_VALUES_RANDOM, 1, &plain));
+    const qk_source source = qk_layer_source(&plain);
+    for (qk_layout layout = QK_LAYOUT_GPTQ; layout <= QK_LAYOUT_AWQ; layout++) {
+        OK(qk_layer_convert(&plain, layout, &converted));
+        for (int64_t channel = 0; channel < problem.n; channel++) {
+            double weights[56];
+            OK(qk_reference_row(&problem, &source, channel, weights));
+            for (int k = 0; k < 56; k++) expect_weight(&problem, qk_layer_source(&converted), channel, k, weights[k]);
+        }
+        qk_layer_free(&converted);
+    }
+    qk_layer_free(&plain);
+}
+
+static TEST(the_quantiser_is_within_half_a_step) {
+    enum { K = 56 };
+    float dense[K];
+    for (int k = 0; k < K; k++) dense[k] = sinf((float)k) + 0.25F;
+    for (qk_zeros zeros = QK_ZEROS_CONSTANT; zeros <= QK_ZEROS_INT; zeros++) {
+        const qk_problem problem = problem_of(1, K, 32, zeros);
+        qk_layer layer;
+        OK(qk_layer_quantise(&problem, dense, &layer));
+        const qk_source source = qk_layer_source(&layer);
+        double weights[K];
+        OK(qk_reference_row(&problem, &source, 0, weights));
+        for (size_t k = 0; k < K; k++) {
+            const double step = qk_load_float(QK_F16, layer.scales, k / 32);
+            assert_true(step < 1.26 / 7 && fabs(weights[k] - dense[k]) <= step / 2);
+        }
+        qk_layer_free(&layer);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(plain_counts_low_bits_and_has_a_short_last_group),
+                                       cmocka_unit_test(gptq_packs_codes_along_k_and_may_be_unaligned),
+                                       cmocka_unit_test(gptq_versions_differ_in_their_zeros),
+                                       cmocka_unit_test(awq_interleaves_eight_channels),
+                                       cmocka_unit_test(a_product_adds_the_bias_and_its_bound_is_about_one_rounding),
+                                       cmocka_unit_test(bad_requests_are_refused),
+                                       cmocka_unit_test(a_converted_layer_has_the_same_weights),
+                                       cmocka_unit_test(the_quantiser_is_within_half_a_step)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
