@@ -119,6 +119,8 @@ static void scan_table(qk_db *db, const table *which, const qk_cache_visitor *vi
         sqlite3_stmt *statement = qk_db_query(db, which->row_by_id, QK_DB_VALUES(QK_DB_INTEGER(list.ids[i])));
         if (qk_db_step(db, statement)) which->visit(statement, visitor, report);
         else if (survive_damage(db, report)) which->visit(NULL, visitor, report);
+        /* A column that could not be allocated makes a good row look bad, and prune must not drop that. */
+        if (sqlite3_errcode(db->handle) == SQLITE_NOMEM) qk_db_check(db, SQLITE_NOMEM);
         sqlite3_finalize(statement);
     }
     free(list.ids);
