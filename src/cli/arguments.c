@@ -142,3 +142,12 @@ qk_context_desc qk_cli_context_desc(const qk_cli *cli) {
     desc.log_level = logger.level;
     return desc;
 }
+
+qk_status qk_cli_create_context(const qk_cli *cli, const char *arch, qk_context **context) {
+    qk_context_desc desc = qk_cli_context_desc(cli);
+    desc.target = arch;
+    const qk_status status = qk_context_create(&desc, context);
+    /* No GPU was asked for, so a target that is too old is bad input. */
+    if (arch && status == QK_ERR_NO_DEVICE) return QK_ERR_UNSUPPORTED;
+    return status;
+}

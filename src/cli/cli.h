@@ -80,6 +80,8 @@ bool qk_cli_parse_integer(const char *text, int64_t *value);
 
 /* --cache, and a log that prints warnings on standard error, or more if QKILN_LOG asks. */
 qk_context_desc qk_cli_context_desc(const qk_cli *cli);
+/* A context from that description, for a target such as "sm_80", or for the current GPU if `arch` is NULL. */
+qk_status qk_cli_create_context(const qk_cli *cli, const char *arch, qk_context **context);
 /* The same log, for code that makes no context. */
 qk_logger qk_cli_logger(void);
 

@@ -2,19 +2,6 @@
 
 #include <errno.h>
 
-/* Weak, so that the tool links with any set of commands. */
-#pragma weak qk_cli_demo
-#pragma weak qk_cli_doctor
-#pragma weak qk_cli_inspect
-#pragma weak qk_cli_warm
-#pragma weak qk_cli_run
-#pragma weak qk_cli_dequant
-#pragma weak qk_cli_check
-#pragma weak qk_cli_bench
-#pragma weak qk_cli_tune
-#pragma weak qk_cli_source
-#pragma weak qk_cli_cache
-
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_BAD_INPUT = 2, EXIT_NO_GPU = 3 };
 
 static const qk_cli_command *const commands[] = {&qk_cli_demo, &qk_cli_doctor,  &qk_cli_inspect, &qk_cli_warm,
@@ -26,7 +13,7 @@ static void print_overview(FILE *stream) {
           "Usage:\n  qkiln COMMAND [OPTIONS]\n  qkiln COMMAND --help\n  qkiln --version\n\nCommands:\n",
           stream);
     for (size_t i = 0; i < QK_COUNT_OF(commands); i++)
-        if (commands[i]) fprintf(stream, "  %-9s%s\n", commands[i]->name, commands[i]->summary);
+        fprintf(stream, "  %-9s%s\n", commands[i]->name, commands[i]->summary);
     fputs("\nExamples:\n"
           "  qkiln doctor\n"
           "  qkiln warm --n 4096 --k 4096 --m 1..4096 --arch sm_90a\n"
@@ -54,7 +41,7 @@ static int exit_code_of(qk_status status) {
 
 static qk_status run_command(const char *name, int count, char **arguments, qk_cli *cli) {
     for (size_t i = 0; i < QK_COUNT_OF(commands); i++) {
-        if (!commands[i] || strcmp(commands[i]->name, name) != 0) continue;
+        if (strcmp(commands[i]->name, name) != 0) continue;
         QK_TRY(qk_cli_parse(commands[i], count, arguments, cli));
         if (!qk_cli_has(cli, "help")) return commands[i]->run(cli);
         qk_cli_print_help(cli);
