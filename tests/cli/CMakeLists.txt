@@ -1,0 +1,12 @@
+find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+set(python ${Python3_EXECUTABLE} -B)
+set(tool $<TARGET_FILE:qkiln_tool>)
+
+foreach(name usage checkpoints bad_checkpoints warm)
+  qk_host_test(cli.${name} ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py ${tool})
+endforeach()
+qk_sim_test(cli.run sm_90a ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_run.py ${tool})
+qk_gpu_test(cli.run ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_run.py ${tool})
+
+qk_test_program(model_api_test model_api_test.c LIBRARIES qkiln_model)
+qk_host_test(model.api model_api_test)
