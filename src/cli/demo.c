@@ -144,7 +144,7 @@ static qk_status find_device(demo *run) {
     if (status == QK_ERR_NO_DRIVER || status == QK_ERR_NO_DEVICE)
         fprintf(story(run), "No GPU, so kernels will be compiled but not run: %s\n", qk_last_error());
     else if (status != QK_OK) return status;
-    else if (gpu->simulated) fprintf(story(run), "SIMULATED on the CPU (%s), so nothing is timed.\n", gpu->name);
+    else if (gpu->simulated) fprintf(story(run), "SIMULATED on the CPU, so nothing is timed: %s\n", gpu->name);
     else fprintf(story(run), "On %s.\n", gpu->name);
     run->script = gpu->simulated ? &small : &llama_sized;
     return QK_OK;

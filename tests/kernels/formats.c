@@ -46,42 +46,22 @@ static qk_status create_example(format_id format, qk_op **op) {
     return qk_op_create(suite.context, &desc, op);
 }
 
-/* The second tiling moves on from format to format, so that together they cover most. */
-static bool is_tested(format_id format, int index, int count) {
-    if (suite.large || format == USUAL || format == INVARIANT) return true;
-    return index == 0 || index == count - 1 - (int)format % (count - 1);
-}
-
-int tested_tilings(format_id format, qk_tiling tilings[QK_MAX_TILINGS]) {
+int tilings_of(format_id format, qk_tiling tilings[QK_MAX_TILINGS]) {
     qk_op *op = NULL;
     OK(create_example(format, &op));
     qk_tiling_range all[QK_MAX_TILINGS];
     const int count = qk_list_tilings(qk_op_problem(op), qk_op_target(op), all);
     qk_op_destroy(op);
-    int tested = 0;
-    for (int i = 0; i < count; i++)
-        if (is_tested(format, i, count)) tilings[tested++] = all[i].tiling;
-    return tested;
-}
-
-static bool is_needed(format_id format, const qk_op *op, int kernel) {
-    qk_tiling_range all[QK_MAX_TILINGS];
-    const int count = qk_list_tilings(qk_op_problem(op), qk_op_target(op), all);
-    for (int i = 0; i < count; i++) {
-        const qk_plan plan = {.tiling = all[i].tiling};
-        const char *name = qk_op_plan_kernel(op, &plan);
-        if (name && strcmp(name, qk_op_kernel_name(op, kernel)) == 0) return is_tested(format, i, count);
-    }
-    return true;
+    for (int i = 0; i < count; i++) tilings[i] = all[i].tiling;
+    return count;
 }
 
 enum { MOST_KERNELS = 2 * QK_MAX_TILINGS };
 
 static qk_status compile_one(void *user, int64_t index) {
-    const format_id format = (format_id)(index % FORMAT_COUNT);
-    qk_op *op = ((qk_op **)user)[format];
+    qk_op *op = ((qk_op **)user)[index % FORMAT_COUNT];
     const int kernel = (int)(index / FORMAT_COUNT);
-    return kernel < qk_op_kernel_count(op) && is_needed(format, op, kernel) ? qk_op_kernel_compile(op, kernel) : QK_OK;
+    return kernel < qk_op_kernel_count(op) ? qk_op_kernel_compile(op, kernel) : QK_OK;
 }
 
 qk_status compile_formats(void) {

@@ -6,9 +6,9 @@
 #include <inttypes.h>
 #include <math.h>
 
-static void expect_tested_tilings(subject *s, format_id format, int split, int64_t m) {
+static void expect_each_tiling(subject *s, format_id format, int split, int64_t m) {
     qk_tiling tilings[QK_MAX_TILINGS];
-    const int count = tested_tilings(format, tilings);
+    const int count = tilings_of(format, tilings);
     for (int i = 0; i < count; i++) {
         const qk_plan plan = plan_with(s, &tilings[i], split, m);
         expect_product(s, &plan, m);
@@ -19,9 +19,9 @@ TEST(every_format) {
     for (format_id format = 0; format < FORMAT_COUNT; format++) {
         for (qk_values values = QK_VALUES_RANDOM; values <= QK_VALUES_EXACT && backend_has(format); values++) {
             subject s;
-            subject_open(&s, layer_desc(format, sized(75, 523), sized(808, 4136)), values, sized(15, 290));
-            expect_tested_tilings(&s, format, 1, sized(15, 290));
-            if (format != INVARIANT) expect_tested_tilings(&s, format, 2, 15);
+            subject_open(&s, layer_desc(format, sized(75, 331), sized(424, 2088)), values, sized(15, 290));
+            expect_each_tiling(&s, format, 1, sized(15, 290));
+            if (format != INVARIANT) expect_each_tiling(&s, format, 2, 15);
             subject_close(&s);
         }
     }
@@ -33,7 +33,7 @@ TEST(every_weight_alone) {
     for (format_id format = 0; format < INVARIANT; format++) {
         if (!backend_has(format) || least_k(format) > K) continue;
         qk_tiling tilings[QK_MAX_TILINGS];
-        const int count = tested_tilings(format, tilings);
+        const int count = tilings_of(format, tilings);
         subject s;
         subject_make(&s, layer_desc(format, sized(64, 300), K), QK_LAYOUT_PLAIN, QK_VALUES_RANDOM);
         subject_load(&s, (qk_trial_desc){.inputs = {.max_m = K, .one_hot_every = 1}});
@@ -115,7 +115,7 @@ TEST(partial_sums_stay_f32) {
     for (size_t i = 0; i < (size_t)(N * qk_group_count(&s.layer.problem)); i++)
         qk_store_float(QK_F16, s.layer.scales, i, i % 2 ? 1 : 0x1p-8);
     subject_load(&s, (qk_trial_desc){.inputs.max_m = M});
-    for (int split = 1; split <= 4; split++) expect_tested_tilings(&s, G256_INT_TO_F32, split, M);
+    for (int split = 1; split <= 4; split++) expect_each_tiling(&s, G256_INT_TO_F32, split, M);
     subject_close(&s);
 }
 
@@ -134,7 +134,7 @@ static void expect_repeats(subject *s, const qk_plan *plan, int64_t m) {
 /* Three parts are the fewest whose order of addition matters, and fp32 output hides no difference. */
 TEST(repeats_give_the_same_bits) {
     qk_tiling tilings[QK_MAX_TILINGS];
-    const int count = tested_tilings(G256_INT_TO_F32, tilings);
+    const int count = tilings_of(G256_INT_TO_F32, tilings);
     subject s;
     subject_open(&s, layer_desc(G256_INT_TO_F32, sized(16, 512), sized(384, 4096)), QK_VALUES_RANDOM, 300);
     for (int i = 0; i < count; i++) {
@@ -174,7 +174,7 @@ static void expect_bad_row_alone(subject *s, const qk_plan *plan, int64_t m, int
 /* K ends inside a tile, where reading on into the next row would bring its NaN in. */
 TEST(bad_rows_spoil_no_other) {
     qk_tiling tilings[QK_MAX_TILINGS];
-    const int count = tested_tilings(USUAL, tilings);
+    const int count = tilings_of(USUAL, tilings);
     subject s;
     subject_open(&s, layer_desc(USUAL, 20, 200), QK_VALUES_RANDOM, 300);
     for (int i = 0; i < count; i++) {

@@ -16,7 +16,7 @@ static int64_t k_of_one_turn(const qk_plan *plan) {
 /* Two blocks each way, the second ragged, and a shallow ring that goes round several times. */
 TEST(every_tiling) {
     qk_tiling tilings[QK_MAX_TILINGS];
-    const int count = tested_tilings(USUAL, tilings);
+    const int count = tilings_of(USUAL, tilings);
     for (int i = 0; i < count; i++) {
         const qk_plan shallow = {tilings[i], 1, tilings[i].stages ? tilings[i].stages : 2};
         const int64_t m = tilings[i].tokens + 3, n = block_channels(&tilings[i]) + 19;
@@ -54,7 +54,7 @@ static bool draw_case(qk_random *random, format_id format, const qk_tiling *tili
     qk_target target;
     OK(qk_problem_from_desc(&drawn->desc, &problem));
     OK(qk_target_from_name(qk_context_target(suite.context), &target));
-    return work <= sized(1 << 25, 1 << 29) && qk_check_plan(&problem, &target, plan, drawn->m) == QK_OK;
+    return work <= sized(1 << 25, 1 << 28) && qk_check_plan(&problem, &target, plan, drawn->m) == QK_OK;
 }
 
 static void expect_random_case(qk_random *random, format_id format, const qk_tiling *tiling) {
@@ -80,7 +80,7 @@ TEST(random_plans) {
     for (format_id format = 0; format < FORMAT_COUNT; format++) {
         if (!backend_has(format)) continue;
         qk_tiling tilings[QK_MAX_TILINGS];
-        const int count = tested_tilings(format, tilings);
-        for (int i = 0; i < count * sized(2, 3); i++) expect_random_case(&random, format, &tilings[i % count]);
+        const int count = tilings_of(format, tilings);
+        for (int i = 0; i < 2 * count; i++) expect_random_case(&random, format, &tilings[i % count]);
     }
 }

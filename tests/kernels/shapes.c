@@ -76,7 +76,7 @@ TEST(strides_and_alignment) {
             subject_make(&s, layer_desc(formats[f], n, 520), QK_LAYOUT_GPTQ, QK_VALUES_EXACT);
             for (size_t i = 0; i < QK_COUNT_OF(descs); i++) {
                 qk_trial_desc desc = descs[i];
-                desc.inputs.max_m = formats[f] == USUAL || suite.large ? 70 : 8;
+                desc.inputs.max_m = 70;
                 subject_load(&s, desc);
                 expect_product(&s, NULL, 2);
                 expect_product(&s, NULL, desc.inputs.max_m);

@@ -49,9 +49,8 @@ bool backend_has(format_id format);
 qk_op_desc layer_desc(format_id format, int64_t n, int64_t k);
 /* The least K that keeps the format's kernels: a group that spans K would make it a whole row. */
 int64_t least_k(format_id format);
-/* The tilings to test the format with. A small run has only two for most formats; the first serves M up to 8. */
-int tested_tilings(format_id format, qk_tiling tilings[QK_MAX_TILINGS]);
-/* Compiles those, and the formats' other kernels, on every core. */
+int tilings_of(format_id format, qk_tiling tilings[QK_MAX_TILINGS]);
+/* Compiles every format's kernels, on every core. */
 qk_status compile_formats(void);
 
 /* ---- A layer under test. These fail the test where something is wrong. ---- */
