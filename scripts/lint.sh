@@ -27,6 +27,16 @@ clang_tidy() {
         --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
 }
 
+# Findings name a copy of the kernel file, with the same line numbers. A kernel is one translation unit made of
+# headers, so these may define functions.
+clang_tidy_kernels() {
+    build_targets qkiln_tool || return
+    python3 "$root/scripts/kernel_units.py" "$build/qkiln" "$build/lint" |
+        xargs -d '\n' -I {} -P "$jobs" "$tidy" --quiet --config-file="$root/.clang-tidy" \
+            --checks=-misc-definitions-in-headers --header-filter=/kernel_src/ {} \
+            -- -std=c++17 -I "$build/lint/kernel_src" -fno-caret-diagnostics
+}
+
 command_lint() {
     local files=("$@") failed=() format tidy python=$deps/venv/bin
     configure "$build"
@@ -46,6 +56,7 @@ command_lint() {
     lint_each '\.py$' "$python/ruff" format --quiet --diff
     lint_each '\.py$' "$python/mypy" --config-file "$root/mypy.ini"
     lint_each '\.(c|cpp)$' clang_tidy
+    lint_each '(^|/)kernel_src/' clang_tidy_kernels
     [ ${#failed[@]} -eq 0 ] || fail "findings from ${failed[*]}"
     say "no findings"
 }
