@@ -61,6 +61,8 @@ TEST(reported_shapes) {
     expect_layer(layer_desc(USUAL, 4096, 14336), QK_VALUES_EXACT, (int64_t[]){1, 64, 1000, 4096, 0});
     /* More rows of blocks than a grid's second dimension would hold, in the last, open bucket of M. */
     expect_layer(layer_desc(USUAL, 8, 136), QK_VALUES_EXACT, (int64_t[]){70001, 600001, 0});
+    /* Narrow enough to split K at the start of that bucket, and then too many tokens for the workspace. */
+    expect_layer(layer_desc(USUAL, 8, 16384), QK_VALUES_EXACT, (int64_t[]){11264, 34000, 0});
 }
 
 TEST(strides_and_alignment) {
