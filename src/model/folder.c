@@ -29,7 +29,8 @@ static qk_status refuse_other_containers(const qk_folder *folder) {
                   {"*.bin", pickle},
                   {"*.pt", pickle},
                   {"*.pth", pickle}};
-    if (!folder->chosen && (qk_folder_has(folder, WEIGHTS) || qk_folder_has(folder, INDEX))) return QK_OK;
+    const bool has_weights = qk_folder_has(folder, WEIGHTS) || qk_folder_has(folder, INDEX);
+    if (!folder->chosen && has_weights && qk_folder_has(folder, "*config.json")) return QK_OK;
     for (size_t i = 0; i < QK_COUNT_OF(others); i++) {
         const char *name = folder->chosen ? folder->chosen : find(folder, others[i].pattern, 0);
         if (name && matches(others[i].pattern, name))

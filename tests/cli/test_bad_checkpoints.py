@@ -59,6 +59,8 @@ class BadCheckpoints(ToolTest):
         self.refused("config.json", "limit of 100000000")
         (self.model / "config.json").unlink()
         self.refused("neither config.json")
+        (self.model / "model.gguf").touch()
+        self.refused("model.gguf", "GGUF")
 
     def test_other_files_in_place_of_weights(self) -> None:
         whole = self.weights.read_bytes()
