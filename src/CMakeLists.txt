@@ -17,7 +17,7 @@ set(dependencies PkgConfig::SQLITE PkgConfig::XXHASH Threads::Threads ${CMAKE_DL
 add_library(qkiln_objects OBJECT ${sources} embedded.c)
 target_link_libraries(qkiln_objects PRIVATE qkiln_internal ${dependencies})
 if(QKILN_NVRTC)
-  set_source_files_properties(jit/compiler.c PROPERTIES COMPILE_DEFINITIONS QK_BUILD_NVRTC="${QKILN_NVRTC}")
+  set_source_files_properties(jit/nvrtc_library.c PROPERTIES COMPILE_DEFINITIONS QK_BUILD_NVRTC="${QKILN_NVRTC}")
 endif()
 
 add_library(qkiln SHARED $<TARGET_OBJECTS:qkiln_objects>)

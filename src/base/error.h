@@ -11,7 +11,7 @@
 QK_PRINTF(1, 2) void qk_set_error(const char *format, ...);
 
 /* A macro, so that static analysis sees which status comes back. */
-#define QK_FAIL(status, ...) (qk_set_error(__VA_ARGS__), (status))
+#define QK_FAIL(status, ...) (qk_set_error(__VA_ARGS__), (qk_status)(status))
 #define QK_FAIL_MEMORY() QK_FAIL(QK_ERR_OUT_OF_MEMORY, "out of host memory")
 
 #define QK_TRY(call)                                                                                                   \

@@ -36,13 +36,17 @@ int qk_list_tilings(const qk_problem *problem, const qk_target *target, qk_tilin
 
 /* The untuned plan. */
 qk_plan qk_choose_plan(const qk_problem *problem, const qk_target *target, int sm_count, int64_t m, int max_split);
+/* The same with the tiling given, which may be outside its range of M. */
+qk_plan qk_choose_for_tiling(const qk_problem *problem, const qk_target *target, int sm_count, int64_t m, int max_split,
+                             const qk_tiling *tiling);
 /* The plans that are worth timing at this M. All are valid, and use the op's own kernels. */
 int qk_list_candidates(const qk_problem *problem, const qk_target *target, int sm_count, int64_t m,
                        qk_plan plans[QK_MAX_CANDIDATES]);
 /* Whether a plan can run. It may use any tiling that the kernels can be compiled for, and any M. */
 qk_status qk_check_plan(const qk_problem *problem, const qk_target *target, const qk_plan *plan, int64_t m);
 
-/* "tokens=16 strips=1 ...", the form in which tuning results are stored. */
+/* "tokens=16 strips=1 ...", the form in which tuning results are stored. It leaves out the tiling's `stages`, which
+ * for the mma loop are the plan's. */
 void qk_plan_to_text(const qk_plan *plan, char text[QK_PLAN_TEXT_BYTES]);
 bool qk_plan_from_text(const char *text, qk_plan *plan);
 

@@ -1,0 +1,112 @@
+// The matmul on every target: a cp.async ring, and mma.sync.
+#pragma once
+#include "mma/multiplier.cuh"
+#include "mma/partial_sums.cuh"
+#include "ptx/overlap.cuh"
+
+struct Warp {
+    const qk_matmul_arguments &arguments;
+    const BlockPlace place;
+    const int warp, lane, team, first_strip;
+    Multiplier multiplier;
+    OutputPair pairs[STRIPS];
+
+    DEVICE explicit Warp(const qk_matmul_arguments &given)
+        : arguments(given), place(given), warp(warp_uniform(thread_index() / WARP)), lane(thread_index() % WARP),
+          team(warp / N_WARPS), first_strip(place.strip + warp % N_WARPS * STRIPS) {}
+
+    DEVICE bool has_tile(int step) const { return step * K_WARPS + team < place.k_tiles; }
+
+    // Weights do not depend on earlier kernels, so with overlap they go first. Without, that would only make the
+    // first stage wait for them all.
+    DEVICE void fill_ring(const Ring &ring, const Loader &loader) {
+        for (int step = 0; arguments.overlap && step < STAGES - 1 && has_tile(step); step++)
+            loader.load_weights(ring, step, step);
+        wait_for_earlier_kernels();
+#pragma unroll 1
+        for (int step = 0; step < STAGES - 1; step++) {
+            if (has_tile(step) && !arguments.overlap) loader.load_weights(ring, step, step);
+            if (has_tile(step)) loader.load_x(ring, step, step);
+            async_commit();
+        }
+#pragma unroll
+        for (int s = 0; s < STRIPS; s++) {
+            multiplier.strips[s].start(arguments.weights, existing_strip(arguments.weights, first_strip + s), lane);
+            pairs[s].start(arguments.output, lane_channel(first_strip + s, lane));
+        }
+    }
+
+    DEVICE void multiply() {
+        const Ring ring(warp);
+        const Loader loader(arguments, place, warp, lane);
+        fill_ring(ring, loader);
+        int stage = 0, free_stage = STAGES - 1;
+#pragma unroll 1
+        for (int step = 0; step * K_WARPS < place.k_tiles; step++) {
+            async_wait<STAGES - 2>();
+            Ring::team_sync(); // this stage has arrived, and all have left the last one
+            if (has_tile(step + STAGES - 1)) {
+                loader.load_weights(ring, step + STAGES - 1, free_stage);
+                loader.load_x(ring, step + STAGES - 1, free_stage);
+            }
+            async_commit();
+            if (K_WARPS == 1 || has_tile(step)) multiplier.multiply_tile(ring.x(stage), ring.weights(stage), lane);
+            free_stage = stage;
+            stage = stage + 1 == STAGES ? 0 : stage + 1;
+        }
+#pragma unroll
+        for (int s = 0; s < STRIPS; s++) apply_row_scale(multiplier.strips[s], multiplier.sums[s]);
+    }
+
+    DEVICE void store_partial(int s, int f, Fragment sums) const {
+        const int token = lane_token(place, f, lane), channel = pairs[s].channel;
+#pragma unroll
+        for (int t = 0; t < 2; t++)
+            if (token + t < arguments.output.m && channel < arguments.output.n)
+                global_store(partial_sum(arguments, place.rank, token + t, channel),
+                             Vector<float, 2>{{sums.at[t], sums.at[2 + t]}});
+    }
+
+    DEVICE void store_own_sums() const {
+#pragma unroll
+        for (int s = 0; s < STRIPS; s++) {
+            if (arguments.split == 1) {
+                store_strip(arguments.output, pairs[s], lane_token(place, 0, lane), multiplier.sums[s]);
+                continue;
+            }
+#pragma unroll
+            for (int f = 0; f < FRAGMENTS; f++) store_partial(s, f, fragment_of(multiplier.sums[s], f));
+        }
+    }
+
+    // The teams' sums meet in the ring's memory, and fragments are dealt round the teams to be added and stored.
+    DEVICE void store_sums_of_teams() const {
+        constexpr int PARTS_BYTES = K_WARPS * FRAGMENT_BYTES;
+        const SharedAddress parts = shared_base() + warp % N_WARPS * STRIPS * FRAGMENTS * PARTS_BYTES + lane * 16;
+        block_sync();
+#pragma unroll
+        for (int i = 0; i < STRIPS * FRAGMENTS; i++)
+            shared_store(parts + i * PARTS_BYTES + team * FRAGMENT_BYTES,
+                         fragment_of(multiplier.sums[i / FRAGMENTS], i % FRAGMENTS));
+        block_sync();
+#pragma unroll
+        for (int s = 0; s < STRIPS; s++) {
+#pragma unroll 1
+            for (int f = (team + s * FRAGMENTS * (K_WARPS - 1)) % K_WARPS; f < FRAGMENTS; f += K_WARPS) {
+                const Fragment total = add_parts(parts + (s * FRAGMENTS + f) * PARTS_BYTES, K_WARPS);
+                if (arguments.split > 1) store_partial(s, f, total);
+                else
+                    store_fragment(arguments.output, pairs[s], pairs[s].is_whole(arguments.output),
+                                   lane_token(place, f, lane), total);
+            }
+        }
+    }
+};
+
+KERNEL(qk_matmul_arguments, QK_THREADS, QK_RESIDENT_BLOCKS) {
+    let_next_kernel_start();
+    Warp warp(arguments);
+    warp.multiply();
+    if constexpr (K_WARPS == 1) warp.store_own_sums();
+    else warp.store_sums_of_teams();
+}

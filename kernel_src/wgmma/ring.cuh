@@ -1,0 +1,84 @@
+// The wgmma loop's shared memory, and the thread that fills it.
+#pragma once
+#include "ptx/barrier.cuh"
+#include "ptx/bulk_copy.cuh"
+#include "ptx/overlap.cuh"
+#include "tiling.cuh"
+
+constexpr int BLOCK_TILES = BLOCK_STRIPS / QK_TILE_STRIPS, W_STAGE_BYTES = BLOCK_TILES * TILE_BYTES;
+// A tile of x is two slabs, since a swizzled row is at most 128 bytes.
+constexpr int SLAB_K = 64, SLAB_BYTES = X_TILE_BYTES / 2;
+
+struct RingPosition {
+    int stage = 0;
+    u32 parity = 0;
+
+    DEVICE void advance(int stages) {
+        if (++stage < stages) return;
+        stage = 0;
+        parity ^= 1;
+    }
+};
+
+// In order: x's stages, which need 1024-byte alignment; the weights' stages; a full and an empty barrier for each.
+struct Ring {
+    SharedAddress start, weights_start, barriers, end;
+    int stages;
+
+    DEVICE explicit Ring(int depth)
+        : start(shared_base()), weights_start(start + depth * X_TILE_BYTES),
+          barriers(weights_start + depth * W_STAGE_BYTES), end(barriers + depth * 16), stages(depth) {}
+
+    DEVICE SharedAddress x(int stage) const { return start + stage * X_TILE_BYTES; }
+    DEVICE SharedAddress weights(int stage) const { return weights_start + stage * W_STAGE_BYTES; }
+    DEVICE SharedAddress full(int stage) const { return barriers + stage * 16; }
+    DEVICE SharedAddress empty(int stage) const { return full(stage) + 8; }
+
+    DEVICE void init_barriers(int lane) const {
+        for (int stage = lane; stage < stages; stage += WARP) {
+            barrier_init(full(stage), 1);
+            barrier_init(empty(stage), N_WARPS);
+        }
+    }
+};
+
+struct Producer {
+    const qk_matmul_arguments &arguments;
+    const BlockPlace &place;
+    const Ring &ring;
+
+    DEVICE void load_weights(int step, int stage) const {
+        const qk_packed_weights &weights = arguments.weights;
+        const u64 policy = l2_policy(arguments.output.m <= TOKENS);
+        barrier_arrive_expecting(ring.full(stage), X_TILE_BYTES + W_STAGE_BYTES);
+#pragma unroll
+        for (int t = 0; t < BLOCK_TILES; t++) {
+            const int strip = existing_strip(weights, place.strip + t * QK_TILE_STRIPS);
+            const char *tile = weights.bytes + strip_offset(strip, place.k_tile, weights.k_tiles);
+            bulk_copy(ring.weights(stage) + t * TILE_BYTES, tile + (i64)step * TILE_BYTES, TILE_BYTES, ring.full(stage),
+                      policy);
+        }
+    }
+
+    DEVICE void load_x(int step, int stage) const {
+#pragma unroll
+        for (int slab = 0; slab < 2; slab++)
+            tensor_copy(ring.x(stage) + slab * SLAB_BYTES, arguments.x_map,
+                        (place.k_tile + step) * QK_TILE_K + slab * SLAB_K, place.token, ring.full(stage));
+    }
+
+    DEVICE void run() const {
+        // Weights do not depend on earlier kernels, so the ring fills with them while those still run.
+        const int ahead = smaller(ring.stages, place.k_tiles);
+        for (int step = 0; step < ahead; step++) load_weights(step, step);
+        wait_for_earlier_kernels();
+        for (int step = 0; step < ahead; step++) load_x(step, step);
+        RingPosition at;
+        for (int step = ahead; step < place.k_tiles; step++) {
+            barrier_wait(ring.empty(at.stage), at.parity);
+            load_weights(step, at.stage);
+            load_x(step, at.stage);
+            at.advance(ring.stages);
+        }
+    }
+};

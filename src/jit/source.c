@@ -1,0 +1,143 @@
+#include "jit/source.h"
+
+#include "base/numbers.h"
+#include "base/text.h"
+#include "jit/include.h"
+#include "plan/geometry.h"
+#include "problem/packed.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+/* A constant and its mark in the name are written together, so that neither can be forgotten. */
+typedef struct preamble {
+    qk_text *text; /* NULL where only the name is wanted */
+    char name[QK_KERNEL_NAME_BYTES];
+} preamble;
+
+QK_PRINTF(2, 3) static void add_to_name(preamble *out, const char *format, ...) {
+    const size_t length = strlen(out->name);
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(out->name + length, sizeof out->name - length, format, arguments);
+    va_end(arguments);
+}
+
+static void define(preamble *out, const char *constant, int value) {
+    if (out->text) qk_text_printf(out->text, "#define QK_%s %d\n", constant, value);
+}
+
+static void define_named(preamble *out, const char *constant, const char *mark, int value) {
+    define(out, constant, value);
+    add_to_name(out, "_%s%d", mark, value);
+}
+
+static void define_flag(preamble *out, const char *constant, const char *mark, bool value) {
+    define(out, constant, value);
+    if (value) add_to_name(out, "_%s", mark);
+}
+
+static void define_type(preamble *out, const char *constant, const char *mark, qk_type type) {
+    if (out->text) qk_text_printf(out->text, "#define QK_%s Type::%s\n", constant, qk_type_name(type));
+    add_to_name(out, "_%s%s", mark, qk_type_name(type));
+}
+
+static void describe_layout(preamble *out, const qk_problem *problem) {
+    const qk_packing packing = qk_packing_of(problem);
+    add_to_name(out, "_%s", qk_type_name(problem->weight));
+    define(out, "TILE_GROUPS", packing.tile_groups);
+    if (packing.tile_groups) add_to_name(out, "_g%d", QK_TILE_K / packing.tile_groups);
+    else add_to_name(out, "_row");
+    define_type(out, "SCALE_TYPE", "s", problem->scale_type);
+    define_flag(out, "STORED_ZEROS", "zint", problem->zeros == QK_ZEROS_INT);
+    define(out, "STRIP_BYTES", packing.strip_bytes);
+}
+
+static void describe_decoder(preamble *out, const qk_problem *problem, qk_type activation) {
+    describe_layout(out, problem);
+    if (problem->zeros == QK_ZEROS_INT) define(out, "CONSTANT_ZERO", 0);
+    else define_named(out, "CONSTANT_ZERO", "z", problem->zero);
+    define_type(out, "ACTIVATION", "x", activation);
+}
+
+/* The operands are the sums, four registers of weights, x's descriptor, and whether to add. */
+static void list_wgmma_operands(qk_text *text, int tokens) {
+    const int sums = tokens / 2;
+    qk_text_printf(text, "#define QK_WGMMA_SHAPE \"m64n%dk16\"\n#define QK_WGMMA_OPERANDS \"{", tokens);
+    for (int i = 0; i < sums; i++) qk_text_printf(text, "%s%%%d", i ? ", " : "", i);
+    qk_text_printf(text, "}, {%%%d, %%%d, %%%d, %%%d}, %%%d, %%%d\"\n#define QK_WGMMA_SUMS(sums) ", sums, sums + 1,
+                   sums + 2, sums + 3, sums + 4, sums + 5);
+    for (int i = 0; i < sums; i++) qk_text_printf(text, "%s\"+f\"(sums[%d])", i ? ", " : "", i);
+    qk_text_printf(text, "\n");
+}
+
+static const char *describe_matmul(preamble *out, const qk_problem *problem, const qk_tiling *tiling) {
+    const bool wgmma = problem->backend == QK_BACKEND_WGMMA;
+    add_to_name(out, wgmma ? "qk_wgmma" : "qk_mma");
+    describe_decoder(out, problem, problem->activation);
+    define_type(out, "OUTPUT", "y", problem->output);
+    define_named(out, "TOKENS", "tokens", tiling->tokens);
+    define_named(out, "STRIPS", "strips", tiling->strips);
+    define_named(out, "N_WARPS", "warps", tiling->n_warps);
+    define_flag(out, "SCALE_ON_SUMS", "sums", tiling->scale_on_sums);
+    if (wgmma) {
+        define(out, "PARTS_IN_RING", qk_tiling_parts_in_ring(tiling));
+        if (out->text) list_wgmma_operands(out->text, tiling->tokens);
+        return "wgmma/kernel.cuh";
+    }
+    define_named(out, "K_WARPS", "teams", tiling->k_warps);
+    define_named(out, "STAGES", "stages", tiling->stages);
+    define_flag(out, "F16_ACCUMULATE", "acc16", problem->flags & QK_OP_F16_ACCUMULATE);
+    return "mma/kernel.cuh";
+}
+
+/* Returns the file with the entry point. */
+static const char *describe(preamble *out, const qk_kernel_spec *spec) {
+    switch (spec->kind) {
+    case QK_KERNEL_FINISH:
+        add_to_name(out, "qk_finish");
+        define_type(out, "OUTPUT", "y", spec->problem.output);
+        return "mma/finish.cuh";
+    case QK_KERNEL_PACK:
+        add_to_name(out, "qk_pack");
+        describe_layout(out, &spec->problem);
+        return "pack.cuh";
+    case QK_KERNEL_DEQUANTIZE:
+        add_to_name(out, "qk_dequantize");
+        describe_decoder(out, &spec->problem, spec->problem.activation);
+        return "dequantize.cuh";
+    case QK_KERNEL_MATMUL: break;
+    }
+    return describe_matmul(out, &spec->problem, &spec->tiling);
+}
+
+void qk_kernel_name(const qk_kernel_spec *spec, char name[QK_KERNEL_NAME_BYTES]) {
+    preamble out = {0};
+    describe(&out, spec);
+    memcpy(name, out.name, sizeof out.name);
+}
+
+static qk_status finish(qk_text *text, const char *name, const char *body, char **source) {
+    qk_text_printf(text, "#define QK_KERNEL_NAME %s\n", name);
+    qk_append_with_includes(text, name, body);
+    return qk_text_finish(text, source);
+}
+
+qk_status qk_kernel_source(const qk_kernel_spec *spec, const qk_target *target, char **source) {
+    qk_text text = {0};
+    preamble out = {.text = &text};
+    char body[64];
+    (void)snprintf(body, sizeof body, "#include \"%s\"\n", describe(&out, spec));
+    if (spec->kind == QK_KERNEL_MATMUL) {
+        define(&out, "THREADS", qk_tiling_threads(&spec->problem, &spec->tiling));
+        define(&out, "RESIDENT_BLOCKS", qk_tiling_resident_blocks(&spec->problem, target, &spec->tiling));
+    } else {
+        define(&out, "THREADS", QK_HELPER_THREADS);
+    }
+    return finish(&text, out.name, body, source);
+}
+
+qk_status qk_custom_source(const char *name, const char *body, char **source) {
+    qk_text text = {0};
+    return finish(&text, name, body, source);
+}

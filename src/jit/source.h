@@ -1,0 +1,29 @@
+/* A kernel's name and text: a few named constants, followed by its files from kernel_src. */
+#ifndef QK_JIT_SOURCE_H
+#define QK_JIT_SOURCE_H
+
+#include "plan/plan.h"
+
+typedef enum qk_kernel_kind {
+    QK_KERNEL_MATMUL,
+    QK_KERNEL_FINISH, /* adds the parts of an mma launch that split K */
+    QK_KERNEL_PACK,
+    QK_KERNEL_DEQUANTIZE
+} qk_kernel_kind;
+
+/* Threads in a block of every kernel but the matmul. */
+enum { QK_HELPER_THREADS = 256, QK_KERNEL_NAME_BYTES = 128 };
+
+typedef struct qk_kernel_spec {
+    qk_kernel_kind kind;
+    qk_problem problem; /* N and K are arguments, so all layers of one format share their kernels */
+    qk_tiling tiling;   /* for QK_KERNEL_MATMUL */
+} qk_kernel_spec;
+
+/* For one target, the name determines the text. */
+void qk_kernel_name(const qk_kernel_spec *spec, char name[QK_KERNEL_NAME_BYTES]);
+qk_status qk_kernel_source(const qk_kernel_spec *spec, const qk_target *target, char **source);
+/* The text of a kernel from outside kernel_src, which may include files from there. */
+qk_status qk_custom_source(const char *name, const char *body, char **source);
+
+#endif

@@ -1,0 +1,133 @@
+#include "plan/geometry.h"
+
+#include "base/integers.h"
+#include "problem/packed.h"
+
+#include <inttypes.h>
+
+enum { WARP = 32, FRAGMENT_BYTES = 512, MAX_WORKSPACE_BYTES = 16 << 20 };
+
+static bool uses_wgmma(const qk_problem *problem) { return problem->backend == QK_BACKEND_WGMMA; }
+static int block_strips(const qk_tiling *tiling) { return tiling->strips * tiling->n_warps; }
+static int block_fragments(const qk_tiling *tiling) { return block_strips(tiling) * tiling->tokens / 8; }
+static int thread_sums(const qk_tiling *tiling) { return tiling->strips * tiling->tokens / 2; }
+
+bool qk_tiling_equal(const qk_tiling *a, const qk_tiling *b) {
+    return a->tokens == b->tokens && a->strips == b->strips && a->n_warps == b->n_warps && a->k_warps == b->k_warps &&
+           a->stages == b->stages && a->scale_on_sums == b->scale_on_sums;
+}
+
+int qk_tiling_threads(const qk_problem *problem, const qk_tiling *tiling) {
+    if (!uses_wgmma(problem)) return tiling->n_warps * tiling->k_warps * WARP;
+    const bool lends_registers = thread_sums(tiling) > 64 && tiling->n_warps == 8;
+    return (tiling->n_warps + (lends_registers ? 4 : 1)) * WARP;
+}
+
+static int registers_needed(const qk_problem *problem, const qk_tiling *tiling) {
+    const int groups = (int)qk_max(qk_packing_of(problem).tile_groups, 1);
+    const int for_strip = 44 + groups * (problem->zeros == QK_ZEROS_INT ? 2 : 1);
+    const int sums = thread_sums(tiling) * (tiling->scale_on_sums ? 2 : 1);
+    return (int)qk_round_up(sums + tiling->strips * for_strip + (uses_wgmma(problem) ? 24 : 56), 8);
+}
+
+int qk_tiling_resident_blocks(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling) {
+    /* Each of an SM's four schedulers has 512 registers a lane. */
+    const int warps = (int)qk_min(512 / registers_needed(problem, tiling) * INT64_C(4), target->sm_threads / WARP);
+    return (int)qk_min(qk_max(warps * WARP / qk_tiling_threads(problem, tiling), 1), 16);
+}
+
+bool qk_tiling_parts_in_ring(const qk_tiling *tiling) { return block_fragments(tiling) > 16; }
+
+int qk_stage_bytes(const qk_problem *problem, const qk_tiling *tiling) {
+    const int x_bytes = tiling->tokens * QK_TILE_K * 2;
+    return tiling->k_warps * (x_bytes + block_strips(tiling) * qk_packing_of(problem).strip_bytes);
+}
+
+static int64_t cluster_parts_bytes(const qk_plan *plan) {
+    return plan->split > 1 ? qk_round_up(block_fragments(&plan->tiling), plan->split) * FRAGMENT_BYTES : 0;
+}
+
+int qk_shared_bytes(const qk_problem *problem, const qk_plan *plan) {
+    const qk_tiling *tiling = &plan->tiling;
+    const int ring = plan->stages * qk_stage_bytes(problem, tiling);
+    if (!uses_wgmma(problem)) {
+        const int parts = tiling->k_warps > 1 ? tiling->k_warps * block_fragments(tiling) * FRAGMENT_BYTES : 0;
+        return (int)qk_max(ring, parts);
+    }
+    const int barriers = (plan->stages + 1) * 16;
+    return ring + barriers + (qk_tiling_parts_in_ring(tiling) ? 0 : (int)cluster_parts_bytes(plan));
+}
+
+int64_t qk_block_columns(const qk_problem *problem, const qk_tiling *tiling) {
+    return qk_ceil_div(qk_round_up(problem->n, QK_TILE_N) / QK_STRIP_N, block_strips(tiling));
+}
+
+int64_t qk_block_rows(const qk_tiling *tiling, int64_t m) { return qk_ceil_div(m, tiling->tokens); }
+
+int64_t qk_block_count(const qk_problem *problem, const qk_plan *plan, int64_t m) {
+    return qk_block_columns(problem, &plan->tiling) * qk_block_rows(&plan->tiling, m) * plan->split;
+}
+
+/* A wave of blocks moves along K together, so it reads least from memory when its tokens' bytes and its channels'
+ * are about equal. */
+int qk_m_group(const qk_tiling *tiling, int64_t m) {
+    const int64_t rows = qk_block_rows(tiling, m);
+    return (int)qk_ceil_div(rows, qk_ceil_div(rows, 2048 / tiling->tokens));
+}
+
+static int64_t partial_sums_bytes(const qk_problem *problem, int split, int64_t m) {
+    return qk_min(m, MAX_WORKSPACE_BYTES) * qk_round_up(problem->n, QK_TILE_N) * split * (int64_t)sizeof(float);
+}
+
+size_t qk_plan_workspace(const qk_problem *problem, const qk_plan *plan, int64_t m) {
+    return uses_wgmma(problem) || plan->split == 1 ? 0 : (size_t)partial_sums_bytes(problem, plan->split, m);
+}
+
+size_t qk_workspace_limit(const qk_problem *problem, int64_t max_m) {
+    if (uses_wgmma(problem) || problem->flags & QK_OP_BATCH_INVARIANT || problem->k <= QK_TILE_K || max_m < 1) return 0;
+    return (size_t)qk_min(partial_sums_bytes(problem, QK_MAX_SPLIT, max_m), MAX_WORKSPACE_BYTES);
+}
+
+static bool is_power_of_two_up_to(int value, int most) { return value >= 1 && value <= most && !(value & (value - 1)); }
+
+static const char *tiling_fault(const qk_problem *problem, const qk_tiling *tiling) {
+    if (tiling->tokens < 8 || tiling->tokens > 256 || tiling->tokens % 8) return "tokens must be 8, 16, ... or 256";
+    if (!is_power_of_two_up_to(tiling->strips, QK_TILE_STRIPS)) return "strips must be 1, 2 or 4";
+    if (thread_sums(tiling) > 128) return "a thread has room for 128 sums";
+    if (tiling->scale_on_sums && qk_packing_of(problem).tile_groups != 1) return "sums are scaled once a tile";
+    if (uses_wgmma(problem)) {
+        if (tiling->n_warps < 4 || tiling->n_warps > 16 || tiling->n_warps % 4) return "n_warps must be 4, 8, 12 or 16";
+        return tiling->k_warps == 1 && tiling->stages == 0 ? NULL : "k_warps and a constant ring are for the mma loop";
+    }
+    if (!is_power_of_two_up_to(tiling->n_warps, 16) || !is_power_of_two_up_to(tiling->k_warps, QK_MAX_PARTS) ||
+        tiling->n_warps * tiling->k_warps > 16)
+        return "n_warps and k_warps must be powers of two, with at most 16 warps in all";
+    return NULL;
+}
+
+const char *qk_plan_fault(const qk_problem *problem, const qk_target *target, const qk_plan *plan, int64_t m) {
+    const qk_tiling *tiling = &plan->tiling;
+    const char *fault = tiling_fault(problem, tiling);
+    if (fault) return fault;
+    if (plan->split < 1 || plan->split > QK_MAX_SPLIT || plan->split > qk_packing_of(problem).k_tiles)
+        return "split must be from 1 to 8, with a tile of K for each part";
+    if (plan->stages < 2 || plan->stages > QK_MAX_STAGES) return "stages must be from 2 to 16";
+    if (!uses_wgmma(problem) && plan->stages != tiling->stages) return "stages must be the tiling's";
+    if (qk_shared_bytes(problem, plan) > target->shared_bytes) return "the target has too little shared memory";
+    if (uses_wgmma(problem) && qk_tiling_parts_in_ring(tiling) &&
+        cluster_parts_bytes(plan) > (int64_t)plan->stages * qk_stage_bytes(problem, tiling))
+        return "the ring is too small to hold the cluster's sums";
+    const int64_t most_m = qk_bucket_of(m) == QK_BUCKETS - 1 ? QK_MAX_EXTENT : m; /* the last bucket has no top */
+    if (qk_plan_workspace(problem, plan, most_m) > qk_workspace_limit(problem, most_m))
+        return "the workspace would be too large";
+    return NULL;
+}
+
+qk_status qk_check_plan(const qk_problem *problem, const qk_target *target, const qk_plan *plan, int64_t m) {
+    const char *fault = qk_plan_fault(problem, target, plan, m);
+    if (!fault) return QK_OK;
+    char text[QK_PLAN_TEXT_BYTES];
+    qk_plan_to_text(plan, text);
+    return QK_FAIL(QK_ERR_UNSUPPORTED, "the plan \"%s\" cannot run %" PRId64 " tokens on %s: %s", text, m, target->name,
+                   fault);
+}

@@ -1,0 +1,33 @@
+/* What a plan asks of the hardware. These sizes mirror the shared-memory layouts in kernel_src. */
+#ifndef QK_PLAN_GEOMETRY_H
+#define QK_PLAN_GEOMETRY_H
+
+#include "plan/plan.h"
+
+enum { QK_MAX_STAGES = 16, QK_BLOCK_RESERVED_BYTES = 1024 };
+
+bool qk_tiling_equal(const qk_tiling *a, const qk_tiling *b);
+int qk_tiling_threads(const qk_problem *problem, const qk_tiling *tiling);
+/* Blocks that an SM's registers and threads must have room for; the compiler is held to it. */
+int qk_tiling_resident_blocks(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling);
+/* Whether a cluster's partial sums overwrite the ring, rather than have memory of their own. */
+bool qk_tiling_parts_in_ring(const qk_tiling *tiling);
+
+int qk_stage_bytes(const qk_problem *problem, const qk_tiling *tiling);
+int qk_shared_bytes(const qk_problem *problem, const qk_plan *plan);
+
+/* Blocks along N, along M, and in all. */
+int64_t qk_block_columns(const qk_problem *problem, const qk_tiling *tiling);
+int64_t qk_block_rows(const qk_tiling *tiling, int64_t m);
+int64_t qk_block_count(const qk_problem *problem, const qk_plan *plan, int64_t m);
+/* Rows of blocks that run together. */
+int qk_m_group(const qk_tiling *tiling, int64_t m);
+
+/* The workspace that a plan uses, and the most that any valid plan uses up to max_m. */
+size_t qk_plan_workspace(const qk_problem *problem, const qk_plan *plan, int64_t m);
+size_t qk_workspace_limit(const qk_problem *problem, int64_t max_m);
+
+/* qk_check_plan without the message: NULL if the plan can run, else why not. */
+const char *qk_plan_fault(const qk_problem *problem, const qk_target *target, const qk_plan *plan, int64_t m);
+
+#endif

@@ -1,0 +1,37 @@
+#include "plan/plan.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+void qk_plan_to_text(const qk_plan *plan, char text[QK_PLAN_TEXT_BYTES]) {
+    const qk_tiling *tiling = &plan->tiling;
+    (void)snprintf(text, QK_PLAN_TEXT_BYTES, "tokens=%d strips=%d n_warps=%d k_warps=%d sums=%d split=%d stages=%d",
+                   tiling->tokens, tiling->strips, tiling->n_warps, tiling->k_warps, tiling->scale_on_sums, plan->split,
+                   plan->stages);
+}
+
+/* Reads "name=number" and one space after it. */
+static bool read_field(const char **text, const char *name, int *value) {
+    const size_t length = strlen(name);
+    if (strncmp(*text, name, length) != 0 || (*text)[length] != '=') return false;
+    const char *digits = *text + length + 1;
+    char *end = NULL;
+    const long number = strtol(digits, &end, 10);
+    if (end == digits || number < 0 || number > 4096) return false;
+    *value = (int)number;
+    *text = *end == ' ' ? end + 1 : end;
+    return true;
+}
+
+bool qk_plan_from_text(const char *text, qk_plan *plan) {
+    qk_tiling *tiling = &plan->tiling;
+    int sums = 0;
+    *plan = (qk_plan){0};
+    const bool complete = read_field(&text, "tokens", &tiling->tokens) &&
+                          read_field(&text, "strips", &tiling->strips) &&
+                          read_field(&text, "n_warps", &tiling->n_warps) &&
+                          read_field(&text, "k_warps", &tiling->k_warps) && read_field(&text, "sums", &sums) &&
+                          read_field(&text, "split", &plan->split) && read_field(&text, "stages", &plan->stages);
+    tiling->scale_on_sums = sums != 0;
+    return complete && *text == '\0';
+}

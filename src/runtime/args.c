@@ -1,0 +1,62 @@
+#include "runtime/args.h"
+
+#include "base/numbers.h"
+#include "plan/geometry.h"
+#include "runtime/launch.h"
+
+#include <inttypes.h>
+
+/* A tensor map's limit on a stride, and a bound that keeps a matrix's extent far from overflow. */
+#define MAX_ROW_BYTES (INT64_C(1) << 40)
+#define MAX_MATRIX_BYTES (INT64_C(1) << 56)
+
+static qk_status settle_stride(const char *name, int64_t *stride, int64_t width, int64_t m, qk_type type) {
+    const int64_t element = (int64_t)qk_type_bytes(type);
+    int64_t bytes = 0;
+    if (*stride == QK_AUTO) *stride = width;
+    if (*stride < width)
+        return QK_FAIL(QK_ERR_SIZE, "%s is %" PRId64 ", less than a row's %" PRId64 " elements", name, *stride, width);
+    if (*stride >= MAX_ROW_BYTES / element || __builtin_mul_overflow(*stride * element, m, &bytes) ||
+        bytes > MAX_MATRIX_BYTES)
+        return QK_FAIL(QK_ERR_OVERFLOW, "%s is %" PRId64 ", too large for %" PRId64 " rows", name, *stride, m);
+    return QK_OK;
+}
+
+static qk_status check_matrices(const qk_problem *problem, qk_args *args) {
+    QK_TRY(qk_check_pointer("x", args->x, 16));
+    QK_TRY(qk_check_pointer("weights", args->weights, 16));
+    QK_TRY(qk_check_pointer("y", args->y, qk_type_bytes(problem->output)));
+    if (args->bias) QK_TRY(qk_check_pointer("bias", args->bias, qk_type_bytes(problem->bias_type)));
+    QK_TRY(settle_stride("x_stride", &args->x_stride, problem->k, args->m, problem->activation));
+    QK_TRY(settle_stride("y_stride", &args->y_stride, problem->n, args->m, problem->output));
+    if (args->x_stride * (int64_t)qk_type_bytes(problem->activation) % 16 != 0)
+        return QK_FAIL(QK_ERR_MISALIGNED, "x_stride is %" PRId64 ", but a row of x must be a multiple of 16 bytes",
+                       args->x_stride);
+    if (args->x == args->y) return QK_FAIL(QK_ERR_UNSUPPORTED, "x and y are both %p: it cannot work in place", args->x);
+    return QK_OK;
+}
+
+static qk_status check_workspace(const qk_problem *problem, const qk_args *args) {
+    const size_t needed = qk_workspace_limit(problem, args->m);
+    if (!args->workspace || needed == 0) return QK_OK;
+    QK_TRY(qk_check_pointer("workspace", args->workspace, 16));
+    if (args->workspace_bytes >= needed) return QK_OK;
+    return QK_FAIL(QK_ERR_WORKSPACE, "workspace_bytes is %zu, but %" PRId64 " tokens need %zu", args->workspace_bytes,
+                   args->m, needed);
+}
+
+qk_status qk_read_args(const qk_op *op, const qk_args *args, qk_args *settled) {
+    QK_REQUIRE(op);
+    QK_REQUIRE(args);
+    *settled = qk_args_for(0, NULL, NULL, NULL);
+    QK_TRY(qk_read_struct("qk_args", args, settled, offsetof(qk_args, x_stride), sizeof *settled));
+    if (settled->m < 0) return QK_FAIL(QK_ERR_SIZE, "m is %" PRId64 ", but cannot be negative", settled->m);
+    if (settled->m > QK_MAX_EXTENT)
+        return QK_FAIL(QK_ERR_OVERFLOW, "m is %" PRId64 ", above the limit of 2^30", settled->m);
+    if (settled->flags & ~(uint64_t)QK_ARGS_NO_OVERLAP)
+        return QK_FAIL(QK_ERR_ENUM, "flags is 0x%" PRIx64 ", which has bits that are no QK_ARGS_* flag",
+                       settled->flags);
+    if (settled->m == 0) return QK_OK;
+    QK_TRY(check_matrices(&op->problem, settled));
+    return check_workspace(&op->problem, settled);
+}

@@ -1,0 +1,25 @@
+/* What every launch shares. */
+#ifndef QK_RUNTIME_LAUNCH_H
+#define QK_RUNTIME_LAUNCH_H
+
+#include "runtime/op.h"
+#include "runtime/tools.h"
+
+typedef struct qk_grid {
+    int64_t blocks;
+    int threads, shared_bytes;
+    int cluster;  /* blocks in a cluster; 0 or 1 for none */
+    bool overlap; /* only for a kernel that calls wait_for_earlier_kernels */
+} qk_grid;
+
+/* Fills in all but the arguments. */
+void qk_launch_configure(qk_launch *launch, const qk_kernel *kernel, const qk_grid *grid, qk_stream stream);
+qk_status qk_launch_run(const qk_op *op, qk_launch *launch);
+
+qk_status qk_check_pointer(const char *name, const void *pointer, size_t alignment);
+
+static inline qk_packed_weights qk_packed_weights_at(const qk_op *op, const void *packed) {
+    return (qk_packed_weights){packed, op->packing.n_tiles, op->packing.k_tiles};
+}
+
+#endif

@@ -1,0 +1,110 @@
+#include "base/integers.h"
+#include "base/numbers.h"
+#include "plan/geometry.h"
+#include "runtime/args.h"
+#include "runtime/launch.h"
+#include "runtime/route.h"
+
+#include <inttypes.h>
+
+_Static_assert(sizeof(qk_matmul_arguments) <= sizeof(((qk_launch *)NULL)->arguments), "the arguments must fit");
+
+/* A box is half a tile: a swizzled row is at most 128 bytes. Two dimensions, so that K's tail reads as zeros. */
+static qk_status encode_x_map(const qk_op *op, const qk_args *args, int tokens, CUtensorMap *map) {
+    const cuuint64_t extents[] = {(cuuint64_t)op->problem.k, (cuuint64_t)args->m};
+    const cuuint64_t strides[] = {(cuuint64_t)args->x_stride * 2};
+    const cuuint32_t box[] = {QK_TILE_K / 2, (cuuint32_t)tokens}, steps[] = {1, 1};
+    return QK_CUDA(op->context->device.driver, TensorMapEncodeTiled, map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2,
+                   (void *)args->x, extents, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                   CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+}
+
+static qk_output output_of(const qk_problem *problem, const qk_args *args) {
+    const size_t element = qk_type_bytes(problem->output);
+    return (qk_output){.y = args->y,
+                       .bias = args->bias,
+                       .row_bytes = args->y_stride * (int64_t)element,
+                       .m = (int)args->m,
+                       .n = (int)problem->n,
+                       .bias_type = (int)problem->bias_type,
+                       .pairs_aligned = !((uintptr_t)args->y & element) && args->y_stride % 2 == 0};
+}
+
+static bool overlaps(const qk_op *op, const qk_args *args) {
+    return op->context->target.has_overlap && !(args->flags & QK_ARGS_NO_OVERLAP);
+}
+
+static qk_status describe(const qk_op *op, const qk_route *route, const qk_args *args, qk_stream stream,
+                          qk_launch *launch) {
+    const qk_problem *problem = &op->problem;
+    const qk_plan *plan = &route->plan;
+    const bool wgmma = problem->backend == QK_BACKEND_WGMMA;
+    const qk_grid grid = {.blocks = qk_block_count(problem, plan, args->m),
+                          .threads = qk_tiling_threads(problem, &plan->tiling),
+                          .shared_bytes = qk_shared_bytes(problem, plan),
+                          .cluster = wgmma ? plan->split : 1,
+                          .overlap = overlaps(op, args)};
+    if (grid.blocks > INT32_MAX)
+        return QK_FAIL(QK_ERR_OVERFLOW, "m is %" PRId64 ", which with n %" PRId64 " is too much for one launch",
+                       args->m, problem->n);
+    const qk_matmul_arguments arguments = {.x = args->x,
+                                           .x_row_bytes = args->x_stride * (int64_t)qk_type_bytes(problem->activation),
+                                           .weights = qk_packed_weights_at(op, args->weights),
+                                           .output = output_of(problem, args),
+                                           .partial_sums = args->workspace,
+                                           .k = (int)problem->k,
+                                           .split = plan->split,
+                                           .stages = plan->stages,
+                                           .m_group = qk_m_group(&plan->tiling, args->m),
+                                           .overlap = grid.overlap};
+    memcpy(launch->arguments, &arguments, sizeof arguments);
+    qk_launch_configure(launch, route->kernel, &grid, stream);
+    return wgmma ? encode_x_map(op, args, plan->tiling.tokens, (CUtensorMap *)launch->arguments) : QK_OK;
+}
+
+static qk_status run(const qk_op *op, const qk_route *route, const qk_args *args, qk_stream stream) {
+    qk_launch launch;
+    QK_TRY(describe(op, route, args, stream, &launch));
+    QK_TRY(qk_launch_run(op, &launch));
+    if (!qk_needs_finish(op, &route->plan)) return QK_OK;
+    const qk_grid grid = {.blocks = qk_ceil_div(args->m * qk_ceil_div(op->problem.n, 2), QK_HELPER_THREADS),
+                          .threads = QK_HELPER_THREADS,
+                          .overlap = overlaps(op, args)};
+    qk_launch_configure(&launch, op->finish, &grid, stream);
+    return qk_launch_run(op, &launch);
+}
+
+qk_status qk_matmul(qk_op *op, const qk_args *args, qk_stream stream) {
+    qk_args settled;
+    qk_route route;
+    QK_TRY(qk_read_args(op, args, &settled));
+    if (settled.m == 0) return QK_OK;
+    QK_TRY(qk_context_check_device(op->context));
+    QK_TRY(qk_find_route(op, settled.m, settled.workspace != NULL, &route));
+    return run(op, &route, &settled, stream);
+}
+
+qk_status qk_matmul_with_plan(qk_op *op, const qk_plan *plan, const qk_args *args, qk_stream stream) {
+    qk_args settled;
+    QK_TRY(qk_read_args(op, args, &settled));
+    if (settled.m == 0) return QK_OK;
+    QK_TRY(qk_context_check_device(op->context));
+    QK_TRY(qk_check_plan(&op->problem, &op->context->target, plan, settled.m));
+    if (qk_needs_finish(op, plan) && !settled.workspace)
+        return QK_FAIL(QK_ERR_WORKSPACE, "workspace is NULL, but the plan splits K %d ways", plan->split);
+    const qk_kernel_spec spec = {QK_KERNEL_MATMUL, op->problem, plan->tiling};
+    qk_route route = {*plan, NULL};
+    QK_TRY(qk_kernel_for(op->context, &spec, &route.kernel));
+    QK_TRY(qk_require_route(op, &route, QK_MISS_COMPILE));
+    return run(op, &route, &settled, stream);
+}
+
+qk_status qk_matmul_describe(qk_op *op, const qk_args *args, qk_stream stream, qk_launch *launch) {
+    qk_args settled;
+    qk_route route;
+    QK_TRY(qk_read_args(op, args, &settled));
+    if (settled.m == 0) return QK_FAIL(QK_ERR_SIZE, "m is 0, which launches nothing");
+    QK_TRY(qk_context_check_device(op->context));
+    QK_TRY(qk_find_route(op, settled.m, settled.workspace != NULL, &route));
+    return describe(op, &route, &settled, stream, launch);
+}

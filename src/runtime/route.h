@@ -1,0 +1,15 @@
+#ifndef QK_RUNTIME_ROUTE_H
+#define QK_RUNTIME_ROUTE_H
+
+#include "runtime/op.h"
+
+/* The plan for a launch, with its kernels loaded as the context's policy allows. */
+qk_status qk_find_route(qk_op *op, int64_t m, bool has_workspace, qk_route *route);
+/* Loads a given route's kernels. */
+qk_status qk_require_route(const qk_op *op, const qk_route *route, qk_miss_policy policy);
+
+static inline bool qk_needs_finish(const qk_op *op, const qk_plan *plan) {
+    return op->problem.backend == QK_BACKEND_MMA && plan->split > 1;
+}
+
+#endif
