@@ -26,3 +26,9 @@ function(qk_gpu_test name)
   set_tests_properties(gpu.${name} PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 TIMEOUT 900 RESOURCE_LOCK gpu
     ENVIRONMENT "QKILN_CACHE=${PROJECT_BINARY_DIR}/tests/kernels.db")
 endfunction()
+
+# qk_benchmark(NAME COMMAND...) is never run by ctest. `./dev bundle` takes its program along.
+function(qk_benchmark name)
+  add_test(NAME benchmark.${name} COMMAND ${ARGN})
+  set_tests_properties(benchmark.${name} PROPERTIES LABELS benchmark DISABLED ON)
+endfunction()
