@@ -51,10 +51,17 @@ qk_status qk_driver_open(const qk_driver **driver) {
     static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
     static qk_driver table;
     static bool opened;
+    static unsigned generation;
     qk_fork_hold();
     pthread_mutex_lock(&mutex);
-    const qk_status status = opened ? QK_OK : open_driver(&table);
-    opened = status == QK_OK;
+    qk_status status = QK_OK;
+    if (!opened) {
+        status = open_driver(&table);
+        opened = status == QK_OK;
+        generation = qk_fork_generation();
+    } else if (generation != qk_fork_generation()) {
+        status = QK_FAIL(QK_ERR_FORKED, "CUDA was initialised before a fork, and cannot be used in the child");
+    }
     pthread_mutex_unlock(&mutex);
     qk_fork_release();
     *driver = status == QK_OK ? &table : NULL;

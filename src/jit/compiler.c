@@ -32,6 +32,8 @@ static void wait_for_compiles(void) {
     qk_fork_release();
 }
 
+bool qk_compiler_exiting(void) { return exiting; }
+
 /* Handlers run in reverse order, and NVRTC registers its own as it first meets each feature. So ours is registered
  * again after each of the first compiles. */
 static void guard_exit(void) {

@@ -22,5 +22,7 @@ qk_status qk_compile(const char *name, const char *source, const qk_target *targ
 
 /* Call before compiling on a thread that the program does not know of: exit then waits for that compile. */
 qk_status qk_compiler_guard_exit(const qk_target *target);
+/* Whether exit has reached that guard. Compiles are then refused. */
+bool qk_compiler_exiting(void);
 
 #endif

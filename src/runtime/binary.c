@@ -92,6 +92,8 @@ static qk_status compile_and_store(const qk_kernel *kernel, const keyed_source *
     if (late) context->counters[QK_COUNTER_LATE_COMPILES]++;
     qk_log(&context->logger, QK_LOG_INFO, "compiled %s for %s in %.2f s%s", kernel->name, context->target.name, seconds,
            late ? ", for a launch" : "");
+    /* A store that exit cuts short leaves a journal, which keeps out readers that may not write. */
+    if (qk_compiler_exiting()) return QK_OK;
     dump(kernel, "cubin", binary->bytes, binary->size);
     if (!qk_cache_put(context->cache, &source->key, kernel->name, context->target.name, binary) &&
         qk_cache_path(context->cache))

@@ -18,6 +18,12 @@ static qk_status read_choice(const char *variable, const char *const choices[3],
     return QK_FAIL(QK_ERR_ENUM, "%s is \"%s\": use %s, %s or %s", variable, value, choices[0], choices[1], choices[2]);
 }
 
+/* A background compile ends while exit is destroying the program's objects, and perhaps its logger. */
+static void log_until_exit(void *user, qk_log_level level, const char *message) {
+    const qk_context *context = user;
+    if (!qk_compiler_exiting()) context->log(context->log_user, level, message);
+}
+
 /* QKILN_LOG also raises a callback's level, so that an operator can see more without rebuilding the server. */
 static qk_status set_logger(qk_context *context, const qk_context_desc *desc) {
     static const char *const levels[] = {"warning", "info", "debug"};
@@ -25,11 +31,12 @@ static qk_status set_logger(qk_context *context, const qk_context_desc *desc) {
         return QK_FAIL(QK_ERR_ENUM, "log_level is %d, which is no qk_log_level", (int)desc->log_level);
     int choice = 0;
     QK_TRY(read_choice("QKILN_LOG", levels, &choice));
-    context->logger = (qk_logger){desc->log, desc->log_user, desc->log_level};
-    if (choice < 0) return QK_OK;
-    const qk_log_level level = (qk_log_level)(QK_LOG_WARNING + choice);
-    if (!desc->log) context->logger = (qk_logger){qk_log_to_stderr, NULL, level};
-    else if (level > desc->log_level) context->logger.level = level;
+    if (choice < 0 && !desc->log) return QK_OK;
+    qk_log_level level = (qk_log_level)(QK_LOG_WARNING + (choice < 0 ? 0 : choice));
+    if (desc->log && desc->log_level > level) level = desc->log_level;
+    context->log = desc->log ? desc->log : qk_log_to_stderr;
+    context->log_user = desc->log_user;
+    context->logger = (qk_logger){log_until_exit, context, level};
     return QK_OK;
 }
 

@@ -15,7 +15,9 @@ struct qk_context {
     bool has_device;
     qk_device device;
     qk_miss_policy on_miss;
-    qk_logger logger;
+    qk_logger logger; /* passes its lines to the next two */
+    qk_log_fn log;
+    void *log_user;
     qk_cache *cache;
     char *dump_path;
     const char *binary_format;

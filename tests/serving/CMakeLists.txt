@@ -10,6 +10,14 @@ set(mma_scenarios policy_background policy_refuse tuning_* graph_* streams_*)
 qk_sim_test(serving sm_80 test_serving ${mma_scenarios})
 qk_gpu_test(serving.mma test_serving --mma ${mma_scenarios})
 
+qk_test_program(test_faults test_faults.c injection.c devices.c background.c LIBRARIES serving_rig)
+target_link_options(test_faults PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=free)
+qk_sim_test(serving.faults sm_90a test_faults)
+qk_sim_test(serving.faults sm_80 test_faults failure_of_each_driver_call)
+
+qk_test_program(test_offline test_offline.c lifetime.c insight.c LIBRARIES serving_rig)
+qk_host_test(serving.offline test_offline)
+
 qk_test_program(host_costs host_costs.c LIBRARIES qkiln_harness cache_test_support)
 qk_sim_test(host_costs sm_90a host_costs --quick)
 qk_benchmark(host_costs host_costs)

@@ -30,7 +30,8 @@ void rig_close(void) {
     rig.packer = NULL;
     rig.layer = (qk_layer){0};
     for (int alive = QK_SIM_LIBRARIES; simulated && alive <= QK_SIM_CONTEXT_REFERENCES; alive++)
-        if (rig.sim.count((qk_sim_counter)alive) != 0) FAIL("objects of qk_sim_counter %d were leaked", alive);
+        if (rig.sim.count((qk_sim_counter)alive) != (alive == QK_SIM_LIBRARIES ? rig.lost_libraries : 0))
+            FAIL("objects of qk_sim_counter %d were leaked", alive);
 }
 
 qk_status multiply(const server *s, int64_t m) {

@@ -54,6 +54,9 @@ qk_context_desc cold_desc(qk_miss_policy policy);
 /* Uses the file that all tests share, and so seldom compiles. */
 qk_context_desc stock_desc(void);
 
+/* Needs no device, and uses the file CACHE. */
+qk_context_desc offline_desc(void);
+
 server *server_open(qk_context_desc desc);
 void server_close(server *s);
 int64_t counter(const server *s, qk_counter which);
@@ -73,6 +76,7 @@ typedef struct rig_state {
     qk_op_desc layer_desc; /* a test may change it before it opens anything */
     qk_gpu gpu;
     qk_sim_control sim; /* valid where gpu.simulated */
+    int lost_libraries; /* that the driver was told not to unload */
     server *packer;
     qk_layer layer;
     qk_trial trial;

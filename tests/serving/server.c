@@ -14,6 +14,12 @@ qk_context_desc stock_desc(void) {
     return desc;
 }
 
+qk_context_desc offline_desc(void) {
+    qk_context_desc desc = cold_desc(QK_MISS_COMPILE);
+    desc.target = "sm_90a";
+    return desc;
+}
+
 static void record(void *user, qk_log_level level, const char *message) {
     server *s = user;
     pthread_mutex_lock(&s->mutex);
