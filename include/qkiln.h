@@ -1,4 +1,4 @@
-/* qkiln: y[M,N] = x[M,K] * w[N,K]^T + bias, for quantised w, on NVIDIA GPUs.
+/* qkiln: y[M,N] = epilogue(x[M,K] * w[N,K]^T), for quantised w, on NVIDIA GPUs.
  *
  * A context holds compiled kernels. An op describes one layer shape and holds no weights. The caller owns all
  * device memory. Any number of threads may share a context and its ops; only destroying one must be exclusive.
@@ -141,19 +141,74 @@ QK_API qk_status qk_context_counter(const qk_context *context, qk_counter counte
 
 typedef struct qk_op qk_op;
 
+/* A weight is (value(code) - zero) * scale * global. docs/formats.md describes the known formats in these terms. */
 typedef enum qk_type {
-    QK_TYPE_DEFAULT = 0, /* where a field allows it: the activations' type */
+    QK_TYPE_DEFAULT = 0, /* where a field allows it: the activations' type, or QK_F16 for 8-bit activations */
     QK_F16 = 1,
     QK_BF16 = 2,
     QK_F32 = 3,
-    QK_UINT4 = 20
+    QK_INT32 = 4,
+    QK_E8M0 = 5,      /* 2^(byte - 127); 255 is NaN */
+    QK_TYPE_NONE = 6, /* as a scale_type: no scales */
+
+    QK_UINT1 = 17,
+    QK_UINT2 = 18,
+    QK_UINT3 = 19,
+    QK_UINT4 = 20,
+    QK_UINT5 = 21,
+    QK_UINT6 = 22,
+    QK_UINT7 = 23,
+    QK_UINT8 = 24,
+
+    QK_INT1 = 33, /* 2 * bit - 1 */
+    QK_INT2 = 34, /* this and the next six are two's complement */
+    QK_INT3 = 35,
+    QK_INT4 = 36,
+    QK_INT5 = 37,
+    QK_INT6 = 38,
+    QK_INT7 = 39,
+    QK_INT8 = 40,
+    QK_TERNARY = 41, /* two bits; code - 1 */
+
+    QK_E4M3 = 48, /* no infinity; 0x7f and 0xff are NaN */
+    QK_E5M2 = 49, /* the high byte of an fp16 */
+    QK_E2M3 = 50, /* this and the next two have no infinity and no NaN */
+    QK_E3M2 = 51,
+    QK_E2M1 = 52,
+
+    QK_LUT1 = 65, /* an index into qk_source.table */
+    QK_LUT2 = 66,
+    QK_LUT3 = 67,
+    QK_LUT4 = 68,
+    QK_LUT8 = 72,
+    QK_NF4 = 80, /* this and the next are QK_LUT4 with the table built in */
+    QK_IQ4_NL = 81
 } qk_type;
 
+/* Only codes of QK_UINT* and of QK_INT2 to QK_INT8 can have zeros. */
 typedef enum qk_zeros {
     QK_ZEROS_NONE = 0,     /* w = code * scale */
     QK_ZEROS_CONSTANT = 1, /* w = (code - zero) * scale, with one zero for the layer */
-    QK_ZEROS_INT = 2       /* the same, with an integer zero beside each scale */
+    QK_ZEROS_INT = 2,      /* the same, with a zero of the codes' type beside each scale */
+    QK_ZEROS_FLOAT = 3,    /* the same, with a zero of the scales' type, which is f16, bf16 or f32 */
+    QK_ZEROS_OFFSET = 4    /* w = code * scale - zero, with a zero of the scales' type: those three, or two-level */
 } qk_zeros;
+
+/* The fp32 scales that multiply 8-bit activations. */
+typedef enum qk_x_scales {
+    QK_X_SCALES_NONE = 0,
+    QK_X_SCALES_TENSOR = 1, /* [1] */
+    QK_X_SCALES_TOKEN = 2,  /* [M] */
+    QK_X_SCALES_BLOCK = 3   /* [M, ceil(K/128)] */
+} qk_x_scales;
+
+/* A gated op's weight holds N/2 gate rows and then N/2 up rows, and y = f(gate) * up has N/2 channels. */
+typedef enum qk_gate {
+    QK_GATE_NONE = 0,
+    QK_GATE_SILU = 1,
+    QK_GATE_GELU = 2,     /* with erf */
+    QK_GATE_GELU_TANH = 3 /* its approximation by tanh */
+} qk_gate;
 
 typedef enum qk_backend {
     QK_BACKEND_DEFAULT = 0, /* the fastest that the target has */
@@ -163,6 +218,9 @@ typedef enum qk_backend {
 
 /* As a group size: one scale for each output channel. */
 #define QK_WHOLE_ROW (-1)
+/* As group_channels: all of them. With QK_WHOLE_ROW, that is one scale for the tensor. */
+#define QK_ALL_CHANNELS (-1)
+#define QK_MAX_GLOBAL_SCALES 8
 
 /* A token's output has the same bits whatever M is and wherever its row sits. Costs some speed. */
 #define QK_OP_BATCH_INVARIANT 0x1U
@@ -170,23 +228,39 @@ typedef enum qk_backend {
  * Needs fp16 activations, and selects QK_BACKEND_MMA. */
 #define QK_OP_F16_ACCUMULATE 0x2U
 
+/* qk_source.g_idx gives each input channel's group. Launches then need a workspace, into which x is gathered. */
+#define QK_OP_ACT_ORDER 0x4U
+/* Gate and up rows alternate, gate first. So does the bias. */
+#define QK_OP_GATE_INTERLEAVED 0x8U
+/* The table of QK_LUT1 to QK_LUT4 gives two weights, at an even k and the next, for their two codes. */
+#define QK_OP_PAIR_TABLE 0x10U
+
 typedef struct qk_op_desc {
     size_t size;
-    int64_t n;          /* output channels, at least 1 */
+    int64_t n;          /* rows of the weight, at least 1 */
     int64_t k;          /* input channels, a multiple of 8 */
-    qk_type weight;     /* QK_UINT4 */
-    qk_type activation; /* QK_F16 or QK_BF16 */
-    int64_t group_size; /* weights along K that share a scale: 32, 64, a multiple of 128 or QK_WHOLE_ROW */
+    qk_type weight;     /* any type of 1 to 8 bits but QK_E8M0 */
+    qk_type activation; /* QK_F16, QK_BF16, QK_INT8 or QK_E4M3 */
+    int64_t group_size; /* weights along K that share a scale: 16, 32, 64, a multiple of 128 or QK_WHOLE_ROW */
     qk_zeros zeros;
-    int32_t zero;       /* for QK_ZEROS_CONSTANT */
-    qk_type scale_type; /* QK_F16 or QK_BF16 */
-    qk_type output;     /* QK_F16, QK_BF16 or QK_F32 */
-    qk_type bias_type;  /* QK_F16, QK_BF16 or QK_F32 */
+    int32_t zero; /* for QK_ZEROS_CONSTANT */
+    /* QK_F16, QK_BF16, QK_F32, QK_E4M3, QK_E8M0 or QK_TYPE_NONE. Or two-level, with qk_source.super_scales:
+     * QK_UINT4, QK_UINT6, QK_INT6 or QK_INT8 as in GGUF's K-quants, or QK_LUT8 as in bitsandbytes. */
+    qk_type scale_type;
+    qk_type output;    /* QK_F16, QK_BF16, QK_F32; or QK_INT32 for int8 activations with no scales of any kind */
+    qk_type bias_type; /* QK_F16, QK_BF16 or QK_F32 */
     qk_backend backend;
-    uint64_t flags; /* QK_OP_* */
+    uint64_t flags;         /* QK_OP_* */
+    int64_t group_channels; /* rows that share a scale and a zero: 1, 128 for block FP8, or QK_ALL_CHANNELS */
+    /* For QK_OP_ACT_ORDER: the groups that g_idx may name, which for a shard of K are more than it fills.
+     * QK_AUTO: K / group_size, rounded up. */
+    int64_t group_count;
+    int64_t global_scales; /* parts along N that each have an fp32 scale; 0 for none */
+    qk_x_scales x_scales;
+    qk_gate gate;
 } qk_op_desc;
 
-/* Groups of 128 and a constant zero of 8. Scales, output and bias take the activations' type. */
+/* Groups of 128. Unsigned codes get a constant zero of half their range, such as 8 for QK_UINT4. */
 static inline qk_op_desc qk_op_desc_for(int64_t n, int64_t k, qk_type weight, qk_type activation) {
     qk_op_desc desc;
     memset(&desc, 0, sizeof desc);
@@ -196,8 +270,12 @@ static inline qk_op_desc qk_op_desc_for(int64_t n, int64_t k, qk_type weight, qk
     desc.weight = weight;
     desc.activation = activation;
     desc.group_size = 128;
-    desc.zeros = QK_ZEROS_CONSTANT;
-    desc.zero = 8;
+    if (weight >= QK_UINT1 && weight <= QK_UINT8) {
+        desc.zeros = QK_ZEROS_CONSTANT;
+        desc.zero = 1 << (weight - QK_UINT1);
+    }
+    desc.group_channels = 1;
+    desc.group_count = QK_AUTO;
     return desc;
 }
 
@@ -211,26 +289,74 @@ QK_API qk_status qk_op_prepare(qk_op *op, int64_t max_m);
 
 /* ---- Weights ---- */
 
-/* How a checkpoint stores a layer. G is the number of groups, K / group_size rounded up. All are row-major. */
+/* How a checkpoint stores a layer. All tensors are row-major. b is the codes' width, G the number of groups, and R is
+ * N / group_channels, rounded up. In a stream, element i is bits [i*b, i*b + b), lowest first, and words(L) is the
+ * 32-bit words that a stream of L takes. Float zeros and offsets are always shaped like the scales. */
 typedef enum qk_layout {
-    /* codes uint8 [N,K], one to a byte, of which the low bits count; scales [N,G]; zeros uint8 [N,G] */
+    /* codes uint8 [N,K], one to a byte, of which the low b bits count; scales [R,G], likewise a byte each if they are
+     * narrower; integer zeros uint8 [R,G] */
     QK_LAYOUT_PLAIN = 0,
-    /* codes int32 [K/8,N]; scales [G,N]; zeros int32 [G,ceil(N/8)], each stored as (zero - 1) mod 16 */
+    /* codes int32 [words(K),N], each column a stream; scales [G,R]; integer zeros int32 [G,words(R)], each row a
+     * stream of (zero - 1) mod 2^b */
     QK_LAYOUT_GPTQ = 1,
-    /* the same, with zeros stored as they are */
+    /* the same, with zeros stored as they are. Also MLC's q4f16_0 */
     QK_LAYOUT_GPTQ_V2 = 2,
-    /* the same, with 0x11111111 subtracted from each word of zeros, as GPTQModel writes version 1 */
+    QK_LAYOUT_COLUMNS = 2,
+    /* the same, with 1 subtracted from all the zeros of a word at once, as GPTQModel writes version 1; b is 2, 4 or 8
+     */
     QK_LAYOUT_GPTQ_BORROW = 3,
-    /* codes int32 [K,ceil(N/8)]; scales [G,N]; zeros int32 [G,ceil(N/8)]; nibbles in AWQ's order */
-    QK_LAYOUT_AWQ = 4
+    /* b is 4: codes int32 [K,words(N)]; scales [G,R]; integer zeros int32 [G,words(R)]; nibbles in AWQ's order */
+    QK_LAYOUT_AWQ = 4,
+    /* codes uint8 [N,K*b/8], each row a stream; scales [R,G]; integer zeros uint8 [G,ceil(R*b/8)], each row a stream.
+     * BitBLAS, MLC's q4f16_1, NVFP4 and MXFP4 */
+    QK_LAYOUT_ROWS = 5,
+    /* codes int32 [N,words(K)], each row a stream; scales [R,G]; integer zeros int32 [words(R),G], each column a
+     * stream */
+    QK_LAYOUT_COMPRESSED_TENSORS = 6,
+    /* the same before its version 0.18: a word holds 32/b elements, rounded down, and none straddles two */
+    QK_LAYOUT_COMPRESSED_TENSORS_PADDED = 7,
+    /* b is 4: as QK_LAYOUT_ROWS with the even k in the high nibble, and no integer zeros */
+    QK_LAYOUT_BITSANDBYTES = 8,
+
+    /* GGUF blocks, which hold scales and zeros too: only `codes` is read. 64 plus ggml's number for the type. The op
+     * must have the format that qk_op_desc_set_gguf gives. */
+    QK_LAYOUT_GGUF_Q4_0 = 66,
+    QK_LAYOUT_GGUF_Q4_1 = 67,
+    QK_LAYOUT_GGUF_Q5_0 = 70,
+    QK_LAYOUT_GGUF_Q5_1 = 71,
+    QK_LAYOUT_GGUF_Q8_0 = 72,
+    QK_LAYOUT_GGUF_Q2_K = 74,
+    QK_LAYOUT_GGUF_Q3_K = 75,
+    QK_LAYOUT_GGUF_Q4_K = 76,
+    QK_LAYOUT_GGUF_Q5_K = 77,
+    QK_LAYOUT_GGUF_Q6_K = 78,
+    QK_LAYOUT_GGUF_IQ4_NL = 84,
+    QK_LAYOUT_GGUF_IQ4_XS = 87,
+    QK_LAYOUT_GGUF_MXFP4 = 103
 } qk_layout;
 
+/* Sets the weight, group_size, group_channels, zeros, zero and scale_type of a GGUF block type. */
+QK_API qk_status qk_op_desc_set_gguf(qk_op_desc *desc, qk_layout layout);
+
+/* Each tensor is aligned to its element, and read only where the op has it. */
 typedef struct qk_source {
     size_t size;
     qk_layout layout;
-    const void *codes;  /* device; like the next two, aligned to its element */
+    const void *codes;  /* device */
     const void *scales; /* device; of the op's scale_type */
-    const void *zeros;  /* device; read only for QK_ZEROS_INT */
+    const void *zeros;  /* device */
+    /* Device, fp32. [2^b]; for QK_OP_PAIR_TABLE [2^b,2^b,2], by the first code and then the second. */
+    const void *table;
+    /* Device. For an integer scale_type: fp16 [N,ceil(K/256)], which multiplies the scales of 256 of K.
+     * For QK_LUT8: fp32 [ceil(N*G/256)], and the scale with index i = n*G + g is, rounding each step to fp32,
+     * scale_table[scales[i]] * super_scales[i/256] + scale_offset. */
+    const void *super_scales;
+    const void *super_zeros;   /* device; multiplies integer offsets as super_scales does the scales */
+    const void *scale_table;   /* device, fp32 [256] */
+    double scale_offset;       /* taken as fp32 */
+    const void *global_scales; /* device, fp32, one for each part */
+    const int64_t *part_rows;  /* host: the rows in each of those parts; NULL for equal parts */
+    const int32_t *g_idx;      /* host, [K]; no group may have more than group_size members */
 } qk_source;
 
 static inline qk_source qk_source_for(qk_layout layout, const void *codes, const void *scales, const void *zeros) {
@@ -250,8 +376,17 @@ QK_API size_t qk_packed_size(const qk_op *op);
 QK_API uint64_t qk_packed_layout_id(const qk_op *op);
 /* Reorders a layer into `packed` (device, 16-byte aligned). Packing into it again keeps captured graphs valid. */
 QK_API qk_status qk_pack(qk_op *op, const qk_source *source, void *packed, qk_stream stream);
-/* Expands `packed` (device) into `dense` (device, [N,K]) as QK_F16, QK_BF16 or QK_F32, rounding each weight once. */
+/* Expands `packed` (device) into `dense` (device, [N,K]): each weight rounded to fp32, and from there to `type`, which
+ * is QK_F16, QK_BF16 or QK_F32. */
 QK_API qk_status qk_dequantize(qk_op *op, const void *packed, qk_type type, void *dense, qk_stream stream);
+/* The reverse of qk_pack, without loss. It WRITES the device tensors of `plain`, a QK_LAYOUT_PLAIN source, skipping
+ * those that are NULL. It reads part_rows. scale_offset and g_idx are not given back, and nor are the scales of a
+ * group that g_idx leaves empty. */
+QK_API qk_status qk_unpack(qk_op *op, const void *packed, const qk_source *plain, qk_stream stream);
+/* Rounds `dense` (device, [N,K] of QK_F16, QK_BF16 or QK_F32) to the op's format. It WRITES the codes, scales, zeros,
+ * super_scales, super_zeros and global_scales of `plain`, a QK_LAYOUT_PLAIN source that can then be packed, and reads
+ * its other fields. Its kernel is not among those that are prepared or warmed. */
+QK_API qk_status qk_quantize(qk_op *op, const void *dense, qk_type type, const qk_source *plain, qk_stream stream);
 
 /* ---- Multiplying ---- */
 
@@ -259,20 +394,25 @@ QK_API qk_status qk_dequantize(qk_op *op, const void *packed, qk_type type, void
  * after qk_pack and after a copy. Set this flag if a kernel of yours has just written the packed buffer. */
 #define QK_ARGS_NO_OVERLAP 0x1U
 
+/* y = gate(scalar * x * w^T + bias) + residual, in fp32 with one rounding. QK_INT32 output takes none of those. */
 typedef struct qk_args {
     size_t size;
     int64_t m;           /* tokens; 0 is a success that does nothing */
     const void *x;       /* device, [M,K]; its start and its row stride are multiples of 16 bytes */
     const void *weights; /* device, from qk_pack */
-    void *y;             /* device, [M,N]; must not overlap x */
-    int64_t x_stride;    /* elements from row to row; QK_AUTO: K */
-    int64_t y_stride;    /* QK_AUTO: N */
+    void *y;             /* device, [M,N], or [M,N/2] if gated; must not overlap x */
+    int64_t x_stride;    /* elements from row to row; QK_AUTO: K, rounded up to 16 bytes */
+    int64_t y_stride;    /* QK_AUTO: the width of y */
     const void *bias;    /* device, [N]; or NULL */
     /* Device, 16-byte aligned, uninitialised, and not shared with a launch that may run at the same time. Or NULL,
-     * which slows narrow layers where qk_workspace_size is not 0. */
+     * which QK_OP_ACT_ORDER refuses, and which elsewhere slows narrow layers if qk_workspace_size is not 0. */
     void *workspace;
     size_t workspace_bytes;
-    uint64_t flags; /* QK_ARGS_* */
+    uint64_t flags;          /* QK_ARGS_* */
+    const void *x_scales;    /* device, fp32; as the op's x_scales says */
+    const void *residual;    /* device, of y's type and shape, and it may be y itself; or NULL */
+    int64_t residual_stride; /* QK_AUTO: y_stride */
+    double scalar;           /* taken as fp32 */
 } qk_args;
 
 static inline qk_args qk_args_for(int64_t m, const void *x, const void *weights, void *y) {
@@ -285,6 +425,8 @@ static inline qk_args qk_args_for(int64_t m, const void *x, const void *weights,
     args.y = y;
     args.x_stride = QK_AUTO;
     args.y_stride = QK_AUTO;
+    args.residual_stride = QK_AUTO;
+    args.scalar = 1;
     return args;
 }
 
@@ -292,6 +434,38 @@ static inline qk_args qk_args_for(int64_t m, const void *x, const void *weights,
 QK_API size_t qk_workspace_size(const qk_op *op, int64_t max_m);
 /* Launches and returns. Once its kernel is loaded it takes no lock, allocates nothing and can be captured. */
 QK_API qk_status qk_matmul(qk_op *op, const qk_args *args, qk_stream stream);
+
+/* Rounds 16-bit activations to those of an op with int8 or e4m3 activations, and clamps them to +-127 or +-448. */
+typedef struct qk_quantize_x_args {
+    size_t size;
+    int64_t m;
+    const void *x; /* device, [M,K]; its start and its row stride are multiples of 16 bytes */
+    void *codes;   /* device, [M,K]; likewise. Each row is padded with zeros to a multiple of 16 */
+    /* Device, fp32, as the op's x_scales says. It is written, as the largest magnitude over 127 or 448; but a scale for
+     * the tensor is read, as one token must not affect another. */
+    void *scales;
+    qk_type type;         /* of x: QK_F16 or QK_BF16 */
+    int64_t x_stride;     /* QK_AUTO: K */
+    int64_t codes_stride; /* QK_AUTO: K, rounded up to 16 */
+    uint64_t flags;       /* QK_ARGS_* */
+} qk_quantize_x_args;
+
+static inline qk_quantize_x_args qk_quantize_x_args_for(int64_t m, const void *x, qk_type type, void *codes,
+                                                        void *scales) {
+    qk_quantize_x_args args;
+    memset(&args, 0, sizeof args);
+    args.size = sizeof args;
+    args.m = m;
+    args.x = x;
+    args.codes = codes;
+    args.scales = scales;
+    args.type = type;
+    args.x_stride = QK_AUTO;
+    args.codes_stride = QK_AUTO;
+    return args;
+}
+
+QK_API qk_status qk_quantize_x(qk_op *op, const qk_quantize_x_args *args, qk_stream stream);
 
 /* ---- An op's kernels, for warm-up tools ---- */
 

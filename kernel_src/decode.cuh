@@ -16,13 +16,13 @@ DEVICE void decode_word(u32 word, u32 zeros, u32 (&operand)[4]) {
         const u32 high_offset = pair_add<ACTIVATION>(offsets[1], PLUS_960);
 #pragma unroll
         for (int r = 0; r < 4; r += 2) {
-            operand[r] = pair_add<ACTIVATION>(and_or(word >> 4 * r, 0x000f000f, BASE), offsets[0]);
-            operand[r + 1] = pair_fma<ACTIVATION>(and_or(word >> 4 * r, 0x00f000f0, BASE), SIXTEENTH, high_offset);
+            operand[r] = pair_add<ACTIVATION>(and_xor(word >> 4 * r, 0x000f000f, BASE), offsets[0]);
+            operand[r + 1] = pair_fma<ACTIVATION>(and_xor(word >> 4 * r, 0x00f000f0, BASE), SIXTEENTH, high_offset);
         }
     } else {
 #pragma unroll
         for (int r = 0; r < 4; r++)
-            operand[r] = pair_add<ACTIVATION>(and_or(word >> 4 * r, 0x000f000f, BASE), offsets[r % 2]);
+            operand[r] = pair_add<ACTIVATION>(and_xor(word >> 4 * r, 0x000f000f, BASE), offsets[r % 2]);
     }
 }
 

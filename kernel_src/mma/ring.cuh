@@ -65,7 +65,7 @@ struct Loader {
 #pragma unroll
         for (int r = 0; r < TOKENS; r += ROWS_AT_ONCE)
             if (r < rows_left)
-                async_copy_or_zeros(ring.x(stage) + x_chunk_offset(row + r % 8, chunk) + r / 8 * 8 * X_ROW_BYTES,
-                                    from + r * x_row_bytes, k < k_left);
+                async_copy_part(ring.x(stage) + x_chunk_offset(row + r % 8, chunk) + r / 8 * 8 * X_ROW_BYTES,
+                                from + r * x_row_bytes, k < k_left ? 16 : 0);
     }
 };

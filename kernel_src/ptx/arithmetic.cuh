@@ -2,15 +2,54 @@
 #pragma once
 #include "ptx/thread.cuh"
 
-DEVICE u32 and_or(u32 value, u32 mask, u32 bits) {
-    asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(value) : "r"(mask), "r"(bits));
+// (value & mask) ^ bits. The compiler makes two instructions of that when both are constants.
+DEVICE u32 and_xor(u32 value, u32 mask, u32 bits) {
+    asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(value) : "r"(mask), "r"(bits));
     return value;
 }
 
 // Each of the selector's four nibbles picks a byte: 0 to 3 from `low`, 4 to 7 from `high`.
 DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) { return __byte_perm(low, high, selector); }
 
+// One half of a pair, twice. In this form the compiler folds it into the instruction that uses it.
+DEVICE u32 both_halves(u32 pair, int half) {
+    if (half == 0) asm("{.reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {low, low};}" : "+r"(pair));
+    else asm("{.reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {high, high};}" : "+r"(pair));
+    return pair;
+}
+
+DEVICE float float_from_bits(u32 bits) { return __uint_as_float(bits); }
+DEVICE u32 bits_of(float value) { return __float_as_uint(value); }
 DEVICE float fused_multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+// These two ignore a NaN.
+DEVICE float float_max(float a, float b) { return fmaxf(a, b); }
+DEVICE float float_min(float a, float b) { return fminf(a, b); }
+DEVICE float magnitude(float value) { return fabsf(value); }
+// To nearest even. It saturates, and NaN gives 0.
+DEVICE int round_to_int(float value) { return __float2int_rn(value); }
+// Within 2 + |1.2 * x| units in the last place.
+DEVICE float fast_exp(float x) { return __expf(x); }
+// Within 2 units in the last place; 0 where |b| > 2^126.
+DEVICE float fast_divide(float a, float b) { return __fdividef(a, b); }
+// Within 2 units in the last place.
+DEVICE float error_function(float x) { return erff(x); }
+
+// sm_89 and later have FP8 conversions.
+constexpr bool HAS_FP8 = __CUDA_ARCH__ >= 890;
+
+// Two e4m3 values, the first in the low byte, as an fp16 pair.
+DEVICE u32 pair_from_e4m3(u16 codes) {
+    u32 pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(codes));
+    return pair;
+}
+
+// Rounds to nearest even, and saturates at 448.
+DEVICE u16 e4m3_from_floats(float low, float high) {
+    u16 codes;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(codes) : "f"(low), "f"(high));
+    return codes;
+}
 
 template <Type TYPE> DEVICE u32 pair_fma(u32 a, u32 b, u32 c) {
     if constexpr (TYPE == Type::f16) asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));

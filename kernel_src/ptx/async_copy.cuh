@@ -6,9 +6,9 @@ DEVICE void async_copy(SharedAddress to, const void *from) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
 }
 
-// Where `inside` is false it reads nothing and writes zeros.
-DEVICE void async_copy_or_zeros(SharedAddress to, const void *from, bool inside) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(inside ? 16 : 0) : "memory");
+// Reads only `bytes`, from 0 to 16, and writes zeros for the rest.
+DEVICE void async_copy_part(SharedAddress to, const void *from, int bytes) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 }
 
 DEVICE void async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }

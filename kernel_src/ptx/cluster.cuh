@@ -13,9 +13,9 @@ DEVICE SharedAddress in_block(SharedAddress local, int rank) {
 }
 
 // Counts 16 bytes off the barrier. Both addresses come from in_block, for one rank.
-DEVICE void remote_store(SharedAddress to, Vector<float, 4> value, SharedAddress barrier) {
+DEVICE void remote_store(SharedAddress to, Vector<u32, 4> value, SharedAddress barrier) {
     asm volatile(
-        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(to),
-        "f"(value.at[0]), "f"(value.at[1]), "f"(value.at[2]), "f"(value.at[3]), "r"(barrier)
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(to),
+        "r"(value.at[0]), "r"(value.at[1]), "r"(value.at[2]), "r"(value.at[3]), "r"(barrier)
         : "memory");
 }

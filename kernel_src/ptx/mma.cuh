@@ -10,15 +10,20 @@ DEVICE void load_matrices(u32 (&matrices)[4], SharedAddress row) {
                  : "memory");
 }
 
-// sums[16, 8] += weights[16, 16] * x[8, 16]^T
+// sums[16, 8] += weights[16, depth] * x[8, depth]^T, where the depth is 32 bytes. e4m3 needs sm_89.
 template <Type TYPE> DEVICE void mma(float (&sums)[4], const u32 (&weights)[4], u32 x_low, u32 x_high) {
-#define MMA(types)                                                                                                     \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." types ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9},"            \
-        " {%0, %1, %2, %3};"                                                                                           \
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                                   \
+#define MMA(shape, types, kind)                                                                                        \
+    asm("mma.sync.aligned." shape ".row.col." types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+        : kind(sums[0]), kind(sums[1]), kind(sums[2]), kind(sums[3])                                                   \
         : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]), "r"(x_low), "r"(x_high))
-    if constexpr (TYPE == Type::f16) MMA("f16.f16");
-    else MMA("bf16.bf16");
+    if constexpr (TYPE == Type::f16) MMA("m16n8k16", "f32.f16.f16.f32", "+f");
+    else if constexpr (TYPE == Type::bf16) MMA("m16n8k16", "f32.bf16.bf16.f32", "+f");
+    else MMA("m16n8k32", "f32.e4m3.e4m3.f32", "+f");
+}
+
+template <Type TYPE> DEVICE void mma(int (&sums)[4], const u32 (&weights)[4], u32 x_low, u32 x_high) {
+    static_assert(TYPE == Type::int8);
+    MMA("m16n8k32", "s32.s8.s8.s32", "+r");
 #undef MMA
 }
 

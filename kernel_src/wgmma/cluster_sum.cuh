@@ -25,7 +25,10 @@ struct ClusterSum {
 #pragma unroll
         for (int f = 0; f < FRAGMENTS; f++) {
             const SharedAddress to = parts + (first + f - owner + rank) * FRAGMENT_BYTES + lane * 16;
-            remote_store(in_block(to, owner), fragment_of(sums, f), in_block(arrived, owner));
+            remote_store(in_block(to, owner),
+                         Vector<u32, 4>{{bits_of(sums[4 * f]), bits_of(sums[4 * f + 1]), bits_of(sums[4 * f + 2]),
+                                         bits_of(sums[4 * f + 3])}},
+                         in_block(arrived, owner));
             if (++owner == split) owner = 0;
         }
     }

@@ -8,7 +8,15 @@ static const struct {
     const char *name;
     qk_type type;
     int bits;
-} types[] = {{"f16", QK_F16, 16}, {"bf16", QK_BF16, 16}, {"f32", QK_F32, 32}, {"uint4", QK_UINT4, 4}};
+} types[] = {{"f16", QK_F16, 16},    {"bf16", QK_BF16, 16},      {"f32", QK_F32, 32},      {"int32", QK_INT32, 32},
+             {"e8m0", QK_E8M0, 8},   {"uint1", QK_UINT1, 1},     {"uint2", QK_UINT2, 2},   {"uint3", QK_UINT3, 3},
+             {"uint4", QK_UINT4, 4}, {"uint5", QK_UINT5, 5},     {"uint6", QK_UINT6, 6},   {"uint7", QK_UINT7, 7},
+             {"uint8", QK_UINT8, 8}, {"int1", QK_INT1, 1},       {"int2", QK_INT2, 2},     {"int3", QK_INT3, 3},
+             {"int4", QK_INT4, 4},   {"int5", QK_INT5, 5},       {"int6", QK_INT6, 6},     {"int7", QK_INT7, 7},
+             {"int8", QK_INT8, 8},   {"ternary", QK_TERNARY, 2}, {"e4m3", QK_E4M3, 8},     {"e5m2", QK_E5M2, 8},
+             {"e2m3", QK_E2M3, 6},   {"e3m2", QK_E3M2, 6},       {"e2m1", QK_E2M1, 4},     {"lut1", QK_LUT1, 1},
+             {"lut2", QK_LUT2, 2},   {"lut3", QK_LUT3, 3},       {"lut4", QK_LUT4, 4},     {"lut8", QK_LUT8, 8},
+             {"nf4", QK_NF4, 4},     {"iq4_nl", QK_IQ4_NL, 4},   {"none", QK_TYPE_NONE, 0}};
 
 const char *qk_type_name(qk_type type) {
     for (size_t i = 0; i < QK_COUNT_OF(types); i++)

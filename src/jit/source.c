@@ -63,11 +63,11 @@ static void describe_decoder(preamble *out, const qk_problem *problem, qk_type a
 /* The operands are the sums, four registers of weights, x's descriptor, and whether to add. */
 static void list_wgmma_operands(qk_text *text, int tokens) {
     const int sums = tokens / 2;
-    qk_text_printf(text, "#define QK_WGMMA_SHAPE \"m64n%dk16\"\n#define QK_WGMMA_OPERANDS \"{", tokens);
+    qk_text_printf(text, "#define QK_WGMMA_SHAPE \"m64n%d\"\n#define QK_WGMMA_OPERANDS \"{", tokens);
     for (int i = 0; i < sums; i++) qk_text_printf(text, "%s%%%d", i ? ", " : "", i);
-    qk_text_printf(text, "}, {%%%d, %%%d, %%%d, %%%d}, %%%d, %%%d\"\n#define QK_WGMMA_SUMS(sums) ", sums, sums + 1,
-                   sums + 2, sums + 3, sums + 4, sums + 5);
-    for (int i = 0; i < sums; i++) qk_text_printf(text, "%s\"+f\"(sums[%d])", i ? ", " : "", i);
+    qk_text_printf(text, "}, {%%%d, %%%d, %%%d, %%%d}, %%%d, %%%d\"\n#define QK_WGMMA_SUMS(kind, sums) ", sums,
+                   sums + 1, sums + 2, sums + 3, sums + 4, sums + 5);
+    for (int i = 0; i < sums; i++) qk_text_printf(text, "%skind(sums[%d])", i ? ", " : "", i);
     qk_text_printf(text, "\n");
 }
 
