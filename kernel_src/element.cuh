@@ -1,9 +1,8 @@
 // Single elements of global arrays whose type may be known only at run time.
 #pragma once
-#include "ptx/arithmetic.cuh"
-#include "ptx/memory.cuh"
 
-DEVICE constexpr int type_bytes(Type type) { return type == Type::f32 ? 4 : 2; }
+#include "ptx/memory.cuh"
+#include "values.cuh"
 
 DEVICE float load_element(Type type, const char *array, i64 index) {
     if (type == Type::f32) return global_load<float>(array + index * 4);
