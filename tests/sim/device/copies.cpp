@@ -53,13 +53,13 @@ Block &block_of_rank(const char *what, u32 rank) {
 
 } // namespace
 
-void ptx::async_copy(u32 to, const void *from, bool inside) {
+void ptx::async_copy(u32 to, const void *from, u32 bytes) {
     const char *what = "async_copy";
     Thread &thread = *running;
     SharedMemory &shared = thread.block->shared;
+    if (bytes > CHUNK) fault(thread, BROKEN_RULE, "async_copy of %d bytes: it reads 0 to 16", int(bytes));
     const Transfer transfer{shared.offset_of(thread, what, to, CHUNK, CHUNK), CHUNK,
-                            inside ? access_global(what, u64(from), CHUNK, CHUNK, Access::read) : nullptr,
-                            inside ? CHUNK : 0};
+                            bytes ? access_global(what, u64(from), bytes, CHUNK, Access::read) : nullptr, bytes};
     if (u64(from) % CHUNK)
         fault(thread, CUDA_ERROR_MISALIGNED_ADDRESS, "async_copy from %p is misaligned, though it reads nothing", from);
     shared.start_transfer(thread, what, transfer);

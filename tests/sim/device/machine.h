@@ -42,9 +42,9 @@ struct Thread {
 
 // The sums of wgmmas in flight. The model holds their values, and the kernel's registers hold poison.
 struct HeldSums {
-    std::array<float *, LANES> registers;
+    std::array<u32 *, LANES> registers;
     int columns, users;
-    std::vector<float> values; // lane by lane
+    std::vector<u32> values; // lane by lane
 };
 
 struct Wgmma {

@@ -11,9 +11,10 @@ struct LoadOperands {
     u32 row;
 };
 
-template <class Sum> struct MmaOperands {
+struct MmaOperands {
     Format format;
-    Sum *sums;
+    bool f16_sums;
+    u32 *sums;
     const u32 *a;
     u32 b_low, b_high;
 };
@@ -31,37 +32,32 @@ void perform_load(Warp &warp) {
     }
 }
 
-void load_sums(Tile &tile, u32 lane, const float *sums) {
-    for (u32 i = 0; i < 4; i++) tile.sum(lane, i) = sums[i];
+void load_sums(Tile &tile, u32 lane, const MmaOperands &operands) {
+    if (!operands.f16_sums) return tile.load_sums(lane, operands.sums);
+    for (u32 i = 0; i < 4; i++) tile.sum(lane, i) = element(Format::f16, operands.sums[i / 2], int(i % 2));
 }
 
-void load_sums(Tile &tile, u32 lane, const u32 *pairs) {
-    for (u32 i = 0; i < 4; i++) tile.sum(lane, i) = element(Format::f16, pairs[i / 2], int(i % 2));
+void store_sums(Tile &tile, u32 lane, const MmaOperands &operands) {
+    if (!operands.f16_sums) return tile.store_sums(lane, operands.sums);
+    for (u32 i = 0; i < 2; i++)
+        operands.sums[i] = make_pair(Format::f16, tile.sum(lane, 2 * i), tile.sum(lane, 2 * i + 1));
 }
 
-void store_sums(Tile &tile, u32 lane, float *sums) {
-    for (u32 i = 0; i < 4; i++) sums[i] = truncate(tile.sum(lane, i));
-}
-
-void store_sums(Tile &tile, u32 lane, u32 *pairs) {
-    for (u32 i = 0; i < 2; i++) pairs[i] = make_pair(Format::f16, tile.sum(lane, 2 * i), tile.sum(lane, 2 * i + 1));
-}
-
-template <class Sum> void perform_mma(Warp &warp) {
-    Tile tile;
+void perform_mma(Warp &warp) {
+    Tile tile(warp.operands<MmaOperands>(0).format);
     for (u32 lane = 0; lane < LANES; lane++) {
-        const auto &operands = warp.operands<MmaOperands<Sum>>(lane);
-        tile.set_a(operands.format, lane, operands.a);
-        tile.set_b_pair(operands.format, lane / 4, lane % 4 * 2, operands.b_low);
-        tile.set_b_pair(operands.format, lane / 4, lane % 4 * 2 + 8, operands.b_high);
-        load_sums(tile, lane, operands.sums);
+        const auto &operands = warp.operands<MmaOperands>(lane);
+        tile.set_a(lane, operands.a);
+        tile.set_b(lane / 4, lane % 4, operands.b_low);
+        tile.set_b(lane / 4, lane % 4 + 4, operands.b_high);
+        load_sums(tile, lane, operands);
     }
     tile.multiply();
-    for (u32 lane = 0; lane < LANES; lane++) store_sums(tile, lane, warp.operands<MmaOperands<Sum>>(lane).sums);
+    for (u32 lane = 0; lane < LANES; lane++) store_sums(tile, lane, warp.operands<MmaOperands>(lane));
 }
 
-template <class Sum> void issue_mma(MmaOperands<Sum> operands) {
-    static constexpr Collective MMA{"mma", perform_mma<Sum>, true};
+void issue_mma(MmaOperands operands) {
+    static constexpr Collective MMA{"mma", perform_mma, true};
     gather(MMA, &operands);
 }
 
@@ -69,17 +65,42 @@ template <class Sum> void issue_mma(MmaOperands<Sum> operands) {
 
 // The products are exact in double, so a host that fuses them gets the same bits.
 #if defined(__x86_64__) && !defined(__clang__)
-__attribute__((target_clones("fma", "default")))
+#define WIDE_VECTORS __attribute__((target_clones("fma", "default")))
+#else
+#define WIDE_VECTORS
 #endif
-void Tile::multiply() {
+
+WIDE_VECTORS void Tile::multiply_exactly() {
     for (u32 column = 0; column < COLUMNS; column++) {
         double totals[ROWS];
         memcpy(totals, sums[column], sizeof totals);
 #pragma GCC unroll 1
-        for (u32 k = 0; k < DEPTH; k++)
+        for (u32 k = 0; k < WORDS * per_word; k++)
             for (u32 row = 0; row < ROWS; row++) totals[row] += a[k][row] * b[column][k];
         memcpy(sums[column], totals, sizeof totals);
     }
+}
+
+// The old sum and the 32 products are lined up with the largest of them, and lose all but 13 bits below its first.
+WIDE_VECTORS void Tile::multiply_narrowly() {
+    constexpr int KEPT_BITS = 13;
+    for (u32 column = 0; column < COLUMNS; column++)
+        for (u32 row = 0; row < ROWS; row++) {
+            double terms[MAX_DEPTH + 1], largest = 0, total = 0;
+            for (u32 k = 0; k < MAX_DEPTH; k++) terms[k] = a[k][row] * b[column][k];
+            terms[MAX_DEPTH] = sums[column][row];
+            for (const double term : terms) {
+                largest = std::max(largest, std::fabs(term));
+                total += term;
+            }
+            if (std::isfinite(total) && largest > 0) {
+                const double unit = truncate(largest, 0) / (1 << KEPT_BITS), inverse = 1 / unit;
+                int units = 0;
+                for (const double term : terms) units += int(term * inverse);
+                total = truncate(units * unit, KEPT_BITS);
+            }
+            sums[column][row] = total;
+        }
 }
 
 void ptx::load_matrices(u32 *matrices, u32 row) {
@@ -88,12 +109,12 @@ void ptx::load_matrices(u32 *matrices, u32 row) {
     gather(LOAD, &operands);
 }
 
-void ptx::mma(Format format, float *sums, const u32 *a, u32 b_low, u32 b_high) {
-    issue_mma<float>({format, sums, a, b_low, b_high});
+void ptx::mma(Format format, void *sums, const u32 *a, u32 b_low, u32 b_high) {
+    issue_mma({format, false, static_cast<u32 *>(sums), a, b_low, b_high});
 }
 
 void ptx::mma_f16_sums(u32 *sums, const u32 *a, u32 b_low, u32 b_high) {
-    issue_mma<u32>({Format::f16, sums, a, b_low, b_high});
+    issue_mma({Format::f16, true, sums, a, b_low, b_high});
 }
 
 } // namespace sim

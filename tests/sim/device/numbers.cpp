@@ -3,6 +3,7 @@
 #include "device/instructions.h"
 
 #include <algorithm>
+#include <climits>
 #include <cmath>
 
 namespace sim {
@@ -58,5 +59,23 @@ u32 ptx::pair_fma(Format format, u32 a, u32 b, u32 c) {
 u32 ptx::pair_from_floats(Format format, float low, float high) { return make_pair(format, low, high); }
 float ptx::to_float(Format format, u16 bits) { return widen(format, bits); }
 float ptx::float_fma(float a, float b, float c) { return std::fma(a, b, c); }
+float ptx::power_of_two(float exponent) { return std::exp2(exponent); }
+float ptx::error_function(float x) { return std::erf(x); }
+
+int ptx::round_to_int(float value) {
+    return std::isnan(value) ? 0 : int(std::clamp<double>(std::nearbyint(value), INT_MIN, INT_MAX));
+}
+
+u32 ptx::pair_from_e4m3(u16 codes) {
+    return make_pair(Format::f16, element(Format::e4m3, codes, 0), element(Format::e4m3, codes, 1));
+}
+
+u8 ptx::e4m3_from_float(float value) {
+    if (std::isnan(value)) return 0x7f;
+    const float size = std::min(std::fabs(value), 448.0F);
+    const int exponent = std::max(std::ilogb(size), -6);
+    const int last_places = int(std::nearbyint(std::ldexp(size, 3 - exponent)));
+    return u8((std::signbit(value) ? 0x80 : 0) + (exponent + 6) * 8 + last_places);
+}
 
 } // namespace sim

@@ -57,6 +57,22 @@ void broadcast_lane_0(Warp &warp) {
         if (warp.live >> lane & 1) warp.operands<int>(lane) = warp.operands<int>(0);
 }
 
+struct Exchange {
+    float given, taken;
+    u32 mask;
+};
+
+void exchange_values(Warp &warp) {
+    for (u32 lane = 0; lane < LANES; lane++) {
+        if (!(warp.live >> lane & 1)) continue;
+        Exchange &own = warp.operands<Exchange>(lane);
+        const u32 other = (lane ^ own.mask) % LANES;
+        if (!(warp.live >> other & 1))
+            fault(warp.lanes[lane], BROKEN_RULE, "warp_exchange reads lane %u, which has ended", other);
+        own.taken = warp.operands<Exchange>(other).given;
+    }
+}
+
 } // namespace
 
 void gather(const Collective &instruction, void *operands) {
@@ -87,6 +103,13 @@ int ptx::warp_uniform(int value) {
     static constexpr Collective BROADCAST{"warp_uniform", broadcast_lane_0, false};
     gather(BROADCAST, &value);
     return value;
+}
+
+float ptx::warp_exchange(float value, int mask) {
+    static constexpr Collective EXCHANGE{"warp_exchange", exchange_values, false};
+    Exchange exchange{value, 0, u32(mask)};
+    gather(EXCHANGE, &exchange);
+    return exchange.taken;
 }
 
 void ptx::block_sync() {

@@ -9,12 +9,13 @@ namespace {
 
 // A signalling NaN, so that even arithmetic on it changes its bits.
 constexpr u32 SUM_IN_FLIGHT = 0xffa5a5a5;
+constexpr u32 ZEROS[4] = {};
 
 struct Operands {
     Format format;
     int columns;
     bool add;
-    float *sums;
+    u32 *sums;
     const u32 *a;
     u64 descriptor;
 };
@@ -26,7 +27,7 @@ class Layout {
         : start(field(descriptor, 0)), leading(field(descriptor, 16)), stride(field(descriptor, 32)),
           width(descriptor >> 62 ? 256U >> (descriptor >> 62) : 0) {}
 
-    // The first or the second 8 elements of a column.
+    // The first or the second 16 bytes of a column.
     u32 address(u32 column, u32 half) const {
         const u32 group = start + column / 8 * stride;
         if (!width) return group + column % 8 * CHUNK + half * leading;
@@ -77,12 +78,12 @@ std::list<HeldSums>::iterator hold_sums(Warp &warp, const Operands &first) {
                              [&](const HeldSums &sums) { return sums.registers[0] == first.sums; });
     if (held != warp.held_sums.end()) return held;
     const size_t count = sums_per_lane(first.columns);
-    held = warp.held_sums.insert(held, {{}, first.columns, 0, std::vector<float>(LANES * count)});
+    held = warp.held_sums.insert(held, {{}, first.columns, 0, std::vector<u32>(LANES * count)});
     for (u32 lane = 0; lane < LANES; lane++) {
-        float *registers = held->registers[lane] = warp.operands<Operands>(lane).sums;
-        if (first.add) check_fenced(warp.lanes[lane], "sums", registers, count * sizeof(float));
+        u32 *registers = held->registers[lane] = warp.operands<Operands>(lane).sums;
+        if (first.add) check_fenced(warp.lanes[lane], "sums", registers, count * sizeof(u32));
         std::copy_n(registers, count, &held->values[lane * count]);
-        std::fill_n(registers, count, bits_as<float>(SUM_IN_FLIGHT));
+        std::fill_n(registers, count, SUM_IN_FLIGHT);
     }
     return held;
 }
@@ -91,11 +92,11 @@ void return_sums(Warp &warp, std::list<HeldSums>::iterator held) {
     const size_t count = sums_per_lane(held->columns);
     for (u32 lane = 0; lane < LANES; lane++) {
         Thread &thread = warp.lanes[lane];
-        float *registers = held->registers[lane];
-        if (std::any_of(registers, registers + count, [](float sum) { return bits_as<u32>(sum) != SUM_IN_FLIGHT; }))
+        u32 *registers = held->registers[lane];
+        if (std::any_of(registers, registers + count, [](u32 sum) { return sum != SUM_IN_FLIGHT; }))
             fault(thread, BROKEN_RULE, "the sums of a wgmma were changed while it was in flight");
         std::copy_n(&held->values[lane * count], count, registers);
-        if (u8 *fenced = at_fence(thread, registers)) memcpy(fenced, registers, count * sizeof(float));
+        if (u8 *fenced = at_fence(thread, registers)) memcpy(fenced, registers, count * sizeof(u32));
     }
     warp.held_sums.erase(held);
 }
@@ -126,28 +127,26 @@ void load_b(Warp &warp, const Wgmma &wgmma, u32 first_column, Tile &tile) {
     const Layout layout(wgmma.descriptor);
     for (u32 column = 0; column < Tile::COLUMNS; column++)
         for (u32 half = 0; half < 2; half++) {
-            u32 pairs[4];
-            memcpy(pairs, read_b(warp, layout, first_column + column, half), sizeof pairs);
-            for (u32 i = 0; i < 4; i++) tile.set_b_pair(wgmma.format, column, half * 8 + i * 2, pairs[i]);
+            u32 words[4];
+            memcpy(words, read_b(warp, layout, first_column + column, half), sizeof words);
+            for (u32 i = 0; i < 4; i++) tile.set_b(column, half * 4 + i, words[i]);
         }
 }
 
 void retire(Warp &warp, const Wgmma &wgmma) {
-    Tile tile;
+    Tile tile(wgmma.format);
     for (u32 lane = 0; lane < LANES; lane++) {
         if (!std::equal(wgmma.a[lane].begin(), wgmma.a[lane].end(), wgmma.registers[lane]))
             fault(warp.lanes[lane], BROKEN_RULE, "the A registers of a wgmma were changed while it was in flight");
-        tile.set_a(wgmma.format, lane, wgmma.a[lane].data());
+        tile.set_a(lane, wgmma.a[lane].data());
     }
     const size_t count = sums_per_lane(wgmma.sums->columns);
     for (u32 column = 0; column < u32(wgmma.sums->columns); column += Tile::COLUMNS) {
-        float *sums = &wgmma.sums->values[column / 2];
+        u32 *sums = &wgmma.sums->values[column / 2];
         load_b(warp, wgmma, column, tile);
-        for (u32 lane = 0; lane < LANES; lane++)
-            for (u32 i = 0; i < 4; i++) tile.sum(lane, i) = wgmma.add ? sums[lane * count + i] : 0;
+        for (u32 lane = 0; lane < LANES; lane++) tile.load_sums(lane, wgmma.add ? &sums[lane * count] : ZEROS);
         tile.multiply();
-        for (u32 lane = 0; lane < LANES; lane++)
-            for (u32 i = 0; i < 4; i++) sums[lane * count + i] = truncate(tile.sum(lane, i));
+        for (u32 lane = 0; lane < LANES; lane++) tile.store_sums(lane, &sums[lane * count]);
     }
     if (--wgmma.sums->users == 0) return_sums(warp, wgmma.sums);
 }
@@ -194,9 +193,9 @@ void ptx::wgmma_fence() {
     gather(FENCE);
 }
 
-void ptx::wgmma(Format format, int columns, bool add, float *sums, const u32 *a, u64 descriptor) {
+void ptx::wgmma(Format format, int columns, bool add, void *sums, const u32 *a, u64 descriptor) {
     static constexpr Collective WGMMA{"wgmma", issue, true};
-    Operands operands{format, columns, add, sums, a, descriptor};
+    Operands operands{format, columns, add, static_cast<u32 *>(sums), a, descriptor};
     gather(WGMMA, &operands);
 }
 

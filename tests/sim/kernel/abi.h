@@ -9,7 +9,7 @@ using u16 = unsigned short;
 using u32 = unsigned;
 using u64 = unsigned long long;
 
-enum class Format : int { f16, bf16 };
+enum class Format : int { f16, bf16, int8, e4m3 };
 enum class Access : int { read, write };
 
 // F(result, name, parameters...): what the device model does for the running thread.
@@ -20,6 +20,7 @@ enum class Access : int { read, write };
     F(void, block_sync, void)                                                                                          \
     F(void, warp_sync, void)                                                                                           \
     F(int, warp_uniform, int value)                                                                                    \
+    F(float, warp_exchange, float value, int mask)                                                                     \
     F(void, undefined_behaviour, const char *what, const char *file, u32 line)                                         \
     F(u32, shared_base, void)                                                                                          \
     F(void *, shared_bytes, u32 address, u32 size, u32 alignment, Access access)                                       \
@@ -29,7 +30,12 @@ enum class Access : int { read, write };
     F(u32, pair_from_floats, Format format, float low, float high)                                                     \
     F(float, to_float, Format format, u16 bits)                                                                        \
     F(float, float_fma, float a, float b, float c)                                                                     \
-    F(void, async_copy, u32 to, const void *from, bool inside)                                                         \
+    F(int, round_to_int, float value)                                                                                  \
+    F(float, power_of_two, float exponent)                                                                             \
+    F(float, error_function, float x)                                                                                  \
+    F(u32, pair_from_e4m3, u16 codes)                                                                                  \
+    F(u8, e4m3_from_float, float value)                                                                                \
+    F(void, async_copy, u32 to, const void *from, u32 bytes)                                                           \
     F(void, async_commit, void)                                                                                        \
     F(void, async_wait, int pending)                                                                                   \
     F(void, barrier_init, u32 address, u32 arrivals)                                                                   \
@@ -44,10 +50,10 @@ enum class Access : int { read, write };
     F(u32, in_block, u32 address, int rank)                                                                            \
     F(void, remote_store, u32 to, const void *value, u32 barrier)                                                      \
     F(void, load_matrices, u32 *matrices, u32 row)                                                                     \
-    F(void, mma, Format format, float *sums, const u32 *a, u32 b_low, u32 b_high)                                      \
+    F(void, mma, Format format, void *sums, const u32 *a, u32 b_low, u32 b_high)                                       \
     F(void, mma_f16_sums, u32 *sums, const u32 *a, u32 b_low, u32 b_high)                                              \
     F(void, wgmma_fence, void)                                                                                         \
-    F(void, wgmma, Format format, int columns, bool add, float *sums, const u32 *a, u64 descriptor)                    \
+    F(void, wgmma, Format format, int columns, bool add, void *sums, const u32 *a, u64 descriptor)                     \
     F(void, wgmma_commit, void)                                                                                        \
     F(void, wgmma_wait, int pending)                                                                                   \
     F(void, set_registers, int count, bool grow)

@@ -8,12 +8,18 @@ static Instructions device;
 void needs_sm_90() __attribute__((error("this instruction needs sm_90 or later")));
 void needs_sm_90a() __attribute__((error("wgmma needs sm_90a")));
 void needs_suffix() __attribute__((error("setmaxnreg needs sm_90a or a later target with a suffix")));
+void needs_sm_89() __attribute__((error("e4m3 needs sm_89 or later")));
 void needs_sm_80() __attribute__((error("this instruction needs sm_80 or later")));
 
 #define SIM_INLINE inline __attribute__((always_inline))
 
 SIM_INLINE const Instructions &sm_80() {
     if constexpr (__CUDA_ARCH__ < 800) needs_sm_80();
+    return device;
+}
+
+SIM_INLINE const Instructions &sm_89() {
+    if constexpr (__CUDA_ARCH__ < 890) needs_sm_89();
     return device;
 }
 

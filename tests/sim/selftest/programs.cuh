@@ -40,7 +40,7 @@ struct Program {
         if (lane < 8) async_copy(data + chunk * 16, in + chunk * 16);
         async_commit();
         if (makes(END_DURING_COPY)) return;
-        async_copy_or_zeros(data + 1024 + thread * 16, nullptr, false);
+        async_copy_part(data + 1024 + thread * 16, nullptr, 0);
         async_commit();
         if (makes(WAIT_FOR_TOO_FEW)) async_wait<2>();
         else async_wait<1>();
@@ -145,7 +145,7 @@ struct Program {
         if (warp > 0) return;
         if (!makes(NO_CLUSTER_WAIT)) cluster_wait();
         if (lane < 8)
-            remote_store(in_block(data + lane * 16, peer), global_load<Vector<float, 4>>(in + rank * 128 + lane * 16),
+            remote_store(in_block(data + lane * 16, peer), global_load<Vector<u32, 4>>(in + rank * 128 + lane * 16),
                          in_block(full, peer));
         barrier_wait(full, 0);
         global_store(out + rank * 128 + lane * 4, shared_load<u32>(data + lane * 4));

@@ -1,4 +1,4 @@
-DEVICE u32 and_or(u32 value, u32 mask, u32 bits) { return (value & mask) | bits; }
+DEVICE u32 and_xor(u32 value, u32 mask, u32 bits) { return (value & mask) ^ bits; }
 
 // __byte_perm ignores the top bit of each nibble, unlike a bare prmt.
 DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) {
@@ -8,7 +8,29 @@ DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) {
     return picked;
 }
 
+DEVICE u32 both_halves(u32 pair, int half) { return (half == 0 ? pair & 0xffff : pair >> 16) * 0x10001; }
+
+DEVICE float float_from_bits(u32 bits) { return __builtin_bit_cast(float, bits); }
+DEVICE u32 bits_of(float value) { return __builtin_bit_cast(u32, value); }
 DEVICE float fused_multiply_add(float a, float b, float c) { return sim::device.float_fma(a, b, c); }
+// A GPU puts -0 below +0.
+DEVICE float float_max(float a, float b) {
+    return a == b ? float_from_bits(bits_of(a) & bits_of(b)) : a > b || b != b ? a : b;
+}
+DEVICE float float_min(float a, float b) { return -float_max(-a, -b); }
+DEVICE float magnitude(float value) { return __builtin_fabsf(value); }
+DEVICE int round_to_int(float value) { return sim::device.round_to_int(value); }
+// These two take a GPU's steps, so that their errors are of its size.
+DEVICE float fast_exp(float x) { return sim::device.power_of_two(x * 1.44269504F); }
+DEVICE float fast_divide(float a, float b) { return a * (magnitude(b) > 0x1p126F ? 0 : 1 / b); }
+DEVICE float error_function(float x) { return sim::device.error_function(x); }
+
+constexpr bool HAS_FP8 = __CUDA_ARCH__ >= 890;
+
+DEVICE u32 pair_from_e4m3(u16 codes) { return sim::sm_89().pair_from_e4m3(codes); }
+DEVICE u16 e4m3_from_floats(float low, float high) {
+    return u16(sim::sm_89().e4m3_from_float(low) | sim::sm_89().e4m3_from_float(high) << 8);
+}
 
 template <Type TYPE> DEVICE u32 pair_fma(u32 a, u32 b, u32 c) {
     return (TYPE == Type::f16 ? sim::device : sim::sm_80()).pair_fma(sim::FORMAT<TYPE>, a, b, c);

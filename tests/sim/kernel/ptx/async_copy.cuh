@@ -1,7 +1,5 @@
-DEVICE void async_copy(SharedAddress to, const void *from) { sim::sm_80().async_copy(to, from, true); }
-DEVICE void async_copy_or_zeros(SharedAddress to, const void *from, bool inside) {
-    sim::sm_80().async_copy(to, from, inside);
-}
+DEVICE void async_copy(SharedAddress to, const void *from) { sim::sm_80().async_copy(to, from, 16); }
+DEVICE void async_copy_part(SharedAddress to, const void *from, int bytes) { sim::sm_80().async_copy(to, from, bytes); }
 DEVICE void async_commit() { sim::sm_80().async_commit(); }
 template <int PENDING> DEVICE void async_wait() {
     static_assert(PENDING >= 0, "cp.async.wait_group takes a count");

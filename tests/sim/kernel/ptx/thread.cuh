@@ -13,7 +13,11 @@
     static void sim_kernel(const Arguments &arguments)
 
 namespace sim {
-template <Type TYPE> constexpr Format FORMAT = TYPE == Type::f16 ? Format::f16 : Format::bf16;
+template <Type TYPE>
+constexpr Format FORMAT = TYPE == Type::f16    ? Format::f16
+                          : TYPE == Type::bf16 ? Format::bf16
+                          : TYPE == Type::int8 ? Format::int8
+                                               : Format::e4m3;
 }
 
 DEVICE int thread_index() { return sim::device.thread_index(); }
@@ -22,4 +26,5 @@ DEVICE u32 block_count() { return sim::device.block_count(); }
 
 DEVICE void block_sync() { sim::device.block_sync(); }
 DEVICE void warp_sync() { sim::device.warp_sync(); }
+DEVICE float warp_exchange(float value, int mask) { return sim::device.warp_exchange(value, mask); }
 DEVICE int warp_uniform(int value) { return sim::device.warp_uniform(value); }
