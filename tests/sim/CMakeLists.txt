@@ -50,7 +50,7 @@ endforeach()
 add_custom_target(qkiln_sim DEPENDS qkiln_sim_cuda qkiln_sim_nvrtc)
 
 qk_test_program(test_simulator selftest/rig.c selftest/compiler.c selftest/driver.c selftest/kernels.c
-  LIBRARIES qkiln_sim_cuda qkiln_sim_nvrtc)
+  selftest/bytes.c LIBRARIES qkiln_sim_cuda qkiln_sim_nvrtc)
 target_include_directories(test_simulator PRIVATE .)
 target_compile_definitions(test_simulator PRIVATE SELFTEST_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/selftest")
 qk_sim_test(simulator sm_90a test_simulator)

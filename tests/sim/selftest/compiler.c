@@ -18,6 +18,9 @@ static void an_instruction_needs_a_target_that_has_it(void **state) {
         const char *call, *has, *lacks, *message;
     } cases[] = {
         {"async_commit()", "sm_80", "sm_75", "needs sm_80"},
+        {"pair_from_e4m3(0)", "sm_89", "sm_86", "needs sm_89"},
+        {"e4m3_from_floats(0, 0)", "sm_120", "sm_80", "needs sm_89"},
+        {"float s[4]; mma<Type::e4m3>(s, {0}, 0, 0)", "sm_89", "sm_86", "needs sm_89"},
         {"cluster_arrive()", "sm_120", "sm_89", "needs sm_90"},
         {"bulk_copy(0, nullptr, 16, 0, 0)", "sm_100", "sm_86", "needs sm_90"},
         {"wgmma_fence()", "sm_90a", "sm_90", "needs sm_90a"},
@@ -30,6 +33,12 @@ static void an_instruction_needs_a_target_that_has_it(void **state) {
         expect_compile(cases[i].has, text, NVRTC_SUCCESS, "");
         expect_compile(cases[i].lacks, text, NVRTC_ERROR_COMPILATION, cases[i].message);
     }
+}
+
+static void a_discarded_instruction_needs_nothing(void **state) {
+    (void)state;
+    expect_compile("sm_80", "KERNEL(int, 32, 1) { if constexpr (HAS_FP8) pair_from_e4m3(e4m3_from_floats(0, 0)); }",
+                   NVRTC_SUCCESS, "");
 }
 
 static void errors_say_what_and_where(void **state) {
@@ -71,6 +80,7 @@ static void both_libraries_name_one_format_of_their_own(void **state) {
 int run_compiler_tests(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_instruction_needs_a_target_that_has_it),
+        cmocka_unit_test(a_discarded_instruction_needs_nothing),
         cmocka_unit_test(errors_say_what_and_where),
         cmocka_unit_test(compiles_are_counted_delayed_and_repeatable),
         cmocka_unit_test(both_libraries_name_one_format_of_their_own),

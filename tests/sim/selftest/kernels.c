@@ -20,13 +20,7 @@ static void fill_matrices(launch *self) {
         qk_store_float(type, elements, (size_t)i,
                        i < ROWS * DEPTH ? a_at(i / DEPTH, i % DEPTH) : b_at(i / DEPTH - ROWS, i % DEPTH));
     OK(cuMemcpyHtoD(rig.in, elements, sizeof elements));
-    _Alignas(128) CUtensorMap map;
-    void *b = (void *)(rig.in + sizeof *elements * ROWS * DEPTH);
-    OK(cuTensorMapEncodeTiled(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, b, (cuuint64_t[]){TENSOR_DEPTH, TENSOR_COLUMNS},
-                              (cuuint64_t[]){sizeof *elements * DEPTH}, (cuuint32_t[]){DEPTH, COLUMNS},
-                              (cuuint32_t[]){1, 1}, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                              CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
-    memcpy(self->arguments.map, &map, sizeof map);
+    map_b(self, sizeof *elements, TENSOR_DEPTH, TENSOR_COLUMNS);
 }
 
 static int count_wrong_sums(enum program program) {

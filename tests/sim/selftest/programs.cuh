@@ -40,14 +40,16 @@ struct Program {
         if (lane < 8) async_copy(data + chunk * 16, in + chunk * 16);
         async_commit();
         if (makes(END_DURING_COPY)) return;
-        async_copy_part(data + 1024 + thread * 16, nullptr, 0);
+        // The words of `in` are small, so three bytes hold one.
+        async_copy_part(data + 1024 + thread * 16, warp ? nullptr : in, warp ? 0 : 3 + slip(COPY_TOO_MUCH, 14));
         async_commit();
         if (makes(WAIT_FOR_TOO_FEW)) async_wait<2>();
         else async_wait<1>();
         if (!makes(NO_SYNC_AFTER_WAIT)) block_sync();
         const u32 word = other_warps_word();
         async_wait<0>();
-        put(word + shared_load<u32>(data + 1024 + thread * 16));
+        const auto part = shared_load<Vector<u32, 2>>(data + 1024 + thread * 16);
+        put(word + part.at[0] + part.at[1] - (warp ? 0 : global_load<u32>(in)));
     }
 
     DEVICE void multiply_and_round() const {
@@ -98,7 +100,29 @@ struct Program {
             put_sum(i / 4, i % 4, sums[i / 4][i % 4] + to_float<Type::f16>(u16(pairs[i / 4][i % 4 / 2] >> i % 2 * 16)));
     }
 
+    template <Type TYPE, class Sum> DEVICE void multiply_bytes_with_mma() const {
+        Sum sums[2][4] = {};
+        for (int step = 0; step < 4; step++) {
+            u32 fragment[4];
+            load_a(fragment, step);
+            for (int group = 0; group < 2; group++) {
+                const char *b = in + (ROWS + group * 8 + lane / 4) * DEPTH * 2 + step * 32 + lane % 4 * 4;
+                mma<TYPE>(sums[group], fragment, global_load<u32>(b), global_load<u32>(b + 16));
+            }
+        }
+        for (int i = 0; i < 8; i++) put_sum(i / 4, i % 4, float(sums[i / 4][i % 4]));
+    }
+
 #if __CUDA_ARCH__ == 900
+    DEVICE void convert() const {
+        const int index = int(block_index()) * WORDS + thread;
+        const float value = global_load<float>(in + index * 4);
+        const u16 codes = e4m3_from_floats(value, -value);
+        if (makes(EXCHANGE_WITH_ENDED_LANE) && lane == 7) return;
+        global_store(out + index * 16, Vector<u32, 4>{{codes, pair_from_e4m3(codes), u32(round_to_int(value)),
+                                                       bits_of(warp_exchange(value, 5))}});
+    }
+
     DEVICE void init_barriers(int consumers) const {
         if (thread == 0) {
             barrier_init(full, 1);
@@ -115,6 +139,7 @@ struct Program {
         for (int step = 0; step < fillings(); step++) {
             barrier_wait(empty, (step + 1) % 2);
             barrier_arrive_expecting(full, 256 + slip(EXPECT_TOO_MUCH, 16) - slip(EXPECT_TOO_LITTLE, 16));
+            if (makes(ARRIVE_TWICE)) barrier_arrive(full);
             bulk_copy(data + slip(COPY_OVER_BARRIER, SHARED_BYTES - 256), in + (1 - step) * 256, 256, full,
                       l2_policy(true));
         }
@@ -131,7 +156,6 @@ struct Program {
             put(other_warps_word());
             warp_sync();
             if (!makes(RELEASE_BEFORE_READ) && lane == 0) barrier_arrive(empty);
-            if (makes(ARRIVE_TWICE) && lane < 2) barrier_arrive(empty);
         }
     }
 
@@ -168,11 +192,28 @@ struct Program {
         tensor_copy(data + slip(MISALIGNED_BOX, 64), a.map, 0, 0, full);
     }
 
-    template <Type TYPE> DEVICE void issue_wgmmas(float (&sums)[COLUMNS / 2], const u32 (&fragments)[4][4]) const {
+    template <Type TYPE, class Sum>
+    DEVICE void issue_wgmmas(Sum (&sums)[COLUMNS / 2], const u32 (&fragments)[4][4]) const {
         const u64 swizzle = makes(WRONG_SWIZZLE) ? 2 : 1;
         const u64 descriptor = swizzle << 62 | u64{1024 >> 4} << 32 | (data & 0x3ffff) >> 4;
         wgmma<TYPE, false>(sums, fragments[0], descriptor);
         for (int step = 1; step < 4; step++) wgmma<TYPE, true>(sums, fragments[step], descriptor + 2 * step);
+    }
+
+    template <Type TYPE, class Sum> DEVICE void multiply_bytes_with_wgmma() const {
+        init_barriers(4);
+        if (thread == 0) fetch_b();
+        u32 fragments[4][4];
+        Sum sums[COLUMNS / 2];
+        for (int step = 0; step < 4; step++) load_a(fragments[step], step);
+        for (int i = 0; i < 16; i++) pin(fragments[i / 4][i % 4]);
+        barrier_wait(full, 0);
+        wgmma_fence();
+        issue_wgmmas<TYPE>(sums, fragments);
+        wgmma_commit();
+        wgmma_wait<0>();
+        for (Sum &sum : sums) pin(sum);
+        for (int i = 0; i < COLUMNS / 2; i++) put_sum(i / 4, i % 4, float(sums[i]));
     }
 
     // The first warpgroup multiplies, with registers from the second.
@@ -219,6 +260,13 @@ KERNEL(Arguments, 256, 2) {
     case MMA_F16_SUMS: return program.multiply_with_mma();
     case ARITHMETIC: return program.multiply_and_round();
 #if __CUDA_ARCH__ == 900
+    case BYTE_MMA:
+        return arguments.e4m3 ? program.multiply_bytes_with_mma<Type::e4m3, float>()
+                              : program.multiply_bytes_with_mma<Type::int8, int>();
+    case BYTE_WGMMA:
+        return arguments.e4m3 ? program.multiply_bytes_with_wgmma<Type::e4m3, float>()
+                              : program.multiply_bytes_with_wgmma<Type::int8, int>();
+    case CONVERT: return program.convert();
     case PIPELINE: return program.pipeline();
     case CLUSTER: return program.swap_in_cluster();
     case OVERLAP: return program.overlap();

@@ -3,8 +3,22 @@
 #define QK_SIM_SELFTEST_PROGRAMS_H
 
 /* The first five set out[i] = in[i ^ 32] for 64 words. The products are of a [ROWS, DEPTH] and b [COLUMNS, DEPTH],
- * which lie in `in` in that order. ARITHMETIC turns each three words of `in` into four. */
-enum program { EXCHANGE, ASYNC_COPY, PIPELINE, CLUSTER, OVERLAP, MMA, MMA_F16_SUMS, WGMMA, ARITHMETIC };
+ * which lie in `in` in that order. ARITHMETIC turns each three words of `in` into four. The BYTE products have
+ * rows of the same bytes, and so twice the depth. CONVERT turns each float of `in` into four words. */
+enum program {
+    EXCHANGE,
+    ASYNC_COPY,
+    PIPELINE,
+    CLUSTER,
+    OVERLAP,
+    MMA,
+    MMA_F16_SUMS,
+    WGMMA,
+    ARITHMETIC,
+    BYTE_MMA,
+    BYTE_WGMMA,
+    CONVERT
+};
 enum { WORDS = 64, ROWS = 64, COLUMNS = 16, DEPTH = 64, SHARED_BYTES = 4096 };
 
 /* F(mistake, program, error, part of the message) */
@@ -23,6 +37,8 @@ enum { WORDS = 64, ROWS = 64, COLUMNS = 16, DEPTH = 64, SHARED_BYTES = 4096 };
     F(INDEX_OVERFLOW, EXCHANGE, LAUNCH_FAILED, "a signed product overflows")                                           \
     F(ZERO_DIVISOR, EXCHANGE, LAUNCH_FAILED, "a division by zero")                                                     \
     F(REGISTER_PAST_END, EXCHANGE, LAUNCH_FAILED, "an array index out of bounds")                                      \
+    F(EXCHANGE_WITH_ENDED_LANE, CONVERT, LAUNCH_FAILED, "reads lane 7, which has ended")                               \
+    F(COPY_TOO_MUCH, ASYNC_COPY, LAUNCH_FAILED, "async_copy of 17 bytes")                                              \
     F(WAIT_FOR_TOO_FEW, ASYNC_COPY, LAUNCH_FAILED, "still in flight")                                                  \
     F(NO_SYNC_AFTER_WAIT, ASYNC_COPY, LAUNCH_FAILED, "races with")                                                     \
     F(END_DURING_COPY, ASYNC_COPY, LAUNCH_FAILED, "the block ends with 256 bytes of copies in flight")                 \
@@ -62,7 +78,7 @@ enum mistake { NO_MISTAKE, MISTAKES(MISTAKE_NAME) WRONG_SWIZZLE, READ_FRESH_SHAR
 struct arguments {
     unsigned char map[128];
     unsigned long long in, out;
-    int program, mistake, bf16;
+    int program, mistake, bf16, e4m3;
 };
 
 #endif

@@ -97,9 +97,9 @@ int close_rig(void **state) {
 }
 
 launch launch_of(enum program program, enum mistake mistake) {
-    static const unsigned threads[] = {
-        [EXCHANGE] = 64, [ASYNC_COPY] = 64,    [PIPELINE] = 96, [CLUSTER] = 64,   [OVERLAP] = 64,
-        [MMA] = 128,     [MMA_F16_SUMS] = 128, [WGMMA] = 256,   [ARITHMETIC] = 64};
+    static const unsigned threads[] = {[EXCHANGE] = 64,   [ASYNC_COPY] = 64, [PIPELINE] = 96,      [CLUSTER] = 64,
+                                       [OVERLAP] = 64,    [MMA] = 128,       [MMA_F16_SUMS] = 128, [WGMMA] = 256,
+                                       [ARITHMETIC] = 64, [BYTE_MMA] = 128,  [BYTE_WGMMA] = 128,   [CONVERT] = 64};
     launch self = {.config = {1, 1, 1, threads[program], 1, 1, SHARED_BYTES, rig.stream, NULL, 1},
                    .function = rig.function,
                    .arguments = {.in = rig.in, .out = rig.out, .program = (int)program, .mistake = (int)mistake}};
@@ -140,6 +140,17 @@ void expect_swapped_words(void) {
     for (uint32_t i = 0; i < WORDS; i++) assert_int_equal(words[i], 1000 + (i ^ 32));
 }
 
+void map_b(launch *self, unsigned element_bytes, unsigned depth, unsigned columns) {
+    enum { ROW_BYTES = 2 * DEPTH, A_BYTES = ROWS * ROW_BYTES };
+    _Alignas(128) CUtensorMap map;
+    OK(cuTensorMapEncodeTiled(&map, element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                              2, (void *)(rig.in + A_BYTES), (cuuint64_t[]){depth, columns}, (cuuint64_t[]){ROW_BYTES},
+                              (cuuint32_t[]){ROW_BYTES / element_bytes, COLUMNS}, (cuuint32_t[]){1, 1},
+                              CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                              CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+    memcpy(self->arguments.map, &map, sizeof map);
+}
+
 void expect_failure(CUresult result, CUresult expected, const char *part_of_message) {
     char message[1024];
     qkiln_sim_last_message(message, sizeof message);
@@ -149,7 +160,7 @@ void expect_failure(CUresult result, CUresult expected, const char *part_of_mess
 }
 
 int main(void) {
-    const int failed = run_compiler_tests() + run_kernel_tests() + run_driver_tests();
+    const int failed = run_compiler_tests() + run_kernel_tests() + run_byte_tests() + run_driver_tests();
     free(rig.kernel.binary);
     return failed != 0;
 }

@@ -58,10 +58,14 @@ CUresult finish(launch *self);
 void fill_words(void);
 void expect_swapped_words(void);
 
+/* Gives the launch a map of b, whose elements have 1 or 2 bytes. The box is all of b, and the tensor may be less. */
+void map_b(launch *self, unsigned element_bytes, unsigned depth, unsigned columns);
+
 /* Checks a failure and its message, and then clears it. */
 void expect_failure(CUresult result, CUresult expected, const char *part_of_message);
 
 int run_kernel_tests(void);
+int run_byte_tests(void);
 int run_driver_tests(void);
 int run_compiler_tests(void);
 
