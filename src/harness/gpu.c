@@ -1,6 +1,7 @@
 #include "harness/gpu.h"
 
 #include "base/library.h"
+#include "harness/tensors.h"
 #include "runtime/tools.h"
 
 static CUdeviceptr address_of(const void *device) { return (CUdeviceptr)(uintptr_t)device; }
@@ -85,27 +86,28 @@ qk_status qk_gpu_repeat(const qk_gpu *gpu, void *device, size_t period, size_t b
     return QK_OK;
 }
 
-static qk_status clone_tensor(const qk_gpu *gpu, const void *host, size_t bytes, const void **device) {
-    void *copy = NULL;
-    if (host) QK_TRY(qk_gpu_clone(gpu, host, bytes, &copy));
-    *device = copy;
+qk_status qk_gpu_clone_source(const qk_gpu *gpu, const qk_op *op, const qk_source *host, qk_source *device) {
+    qk_source given = *host;
+    *device = given;
+    const qk_tensor_slots to = qk_slots_of(device, NULL);
+    for (int i = 0; i < QK_TENSORS; i++) *to.at[i].pointer = NULL;
+    qk_source_sizes sizes;
+    QK_TRY(qk_source_sizes_of(qk_op_problem(op), given.layout, &sizes));
+    const qk_tensor_slots from = qk_slots_of(&given, &sizes);
+    for (int i = 0; i < QK_TENSORS; i++) {
+        void *copy = NULL;
+        if (*from.at[i].pointer) QK_TRY(qk_gpu_clone(gpu, *from.at[i].pointer, from.at[i].bytes, &copy));
+        *to.at[i].pointer = copy;
+    }
     return QK_OK;
 }
 
-qk_status qk_gpu_clone_source(const qk_gpu *gpu, const qk_op *op, const qk_source *host, qk_source *device) {
-    *device = qk_source_for(host->layout, NULL, NULL, NULL);
-    qk_source_sizes sizes;
-    QK_TRY(qk_source_sizes_of(qk_op_problem(op), host->layout, &sizes));
-    QK_TRY(clone_tensor(gpu, host->codes, sizes.codes, &device->codes));
-    QK_TRY(clone_tensor(gpu, host->scales, sizes.scales, &device->scales));
-    return clone_tensor(gpu, host->zeros, sizes.zeros, &device->zeros);
-}
-
 void qk_gpu_free_source(const qk_gpu *gpu, qk_source *device) {
-    qk_gpu_free(gpu, (void *)device->codes);
-    qk_gpu_free(gpu, (void *)device->scales);
-    qk_gpu_free(gpu, (void *)device->zeros);
-    device->codes = device->scales = device->zeros = NULL;
+    const qk_tensor_slots slots = qk_slots_of(device, NULL);
+    for (int i = 0; i < QK_TENSORS; i++) {
+        qk_gpu_free(gpu, (void *)*slots.at[i].pointer);
+        *slots.at[i].pointer = NULL;
+    }
 }
 
 qk_status qk_gpu_pack(const qk_gpu *gpu, qk_op *op, const qk_source *host, void *packed) {

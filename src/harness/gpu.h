@@ -39,7 +39,7 @@ qk_status qk_gpu_copy(const qk_gpu *gpu, void *to, const void *from, size_t byte
 /* Repeats a buffer's first `period` bytes until `bytes` are filled. */
 qk_status qk_gpu_repeat(const qk_gpu *gpu, void *device, size_t period, size_t bytes);
 
-/* Copies a source whose pointers are host memory. Free the copy after a failure too. */
+/* Copies a source whose pointers are host memory, and shares its part_rows and g_idx. Free it after a failure too. */
 qk_status qk_gpu_clone_source(const qk_gpu *gpu, const qk_op *op, const qk_source *host, qk_source *device);
 void qk_gpu_free_source(const qk_gpu *gpu, qk_source *device);
 /* Uploads a source whose pointers are host memory, packs it into qk_packed_size(op) bytes of the device, and waits. */

@@ -1,68 +1,120 @@
 #include "reference/layouts.h"
 
 #include "base/integers.h"
+#include "base/numbers.h"
+#include "reference/place.h"
 
-static uint32_t word_at(const void *words, int64_t index) {
-    uint32_t word = 0;
-    memcpy(&word, (const char *)words + (size_t)index * sizeof word, sizeof word);
-    return word;
+static qk_field_shape shape_if(bool present, const char *name, qk_type type, int64_t rows, int64_t columns) {
+    return present ? (qk_field_shape){name, type, rows, columns} : (qk_field_shape){name, QK_TYPE_NONE, 0, 0};
 }
 
-static int nibble(uint32_t word, int64_t position) { return (int)(word >> (4 * position) & 15); }
-
-/* The word that holds a channel, in a matrix whose rows are packed along N. */
-static uint32_t word_along_n(const qk_problem *problem, const void *words, int64_t channel, int64_t row) {
-    return word_at(words, row * qk_ceil_div(problem->n, 8) + channel / 8);
+qk_field_shape qk_field_shape_of(const qk_problem *problem, qk_field field) {
+    const int64_t rows = qk_ceil_div(problem->n, problem->group_channels), supers = qk_ceil_div(problem->k, 256);
+    const qk_type scale = problem->scale_type, zero = problem->zeros == QK_ZEROS_INT ? problem->weight : scale;
+    const bool k_quant = qk_type_is_integer(scale);
+    switch (field) {
+    case QK_FIELD_CODE: return shape_if(true, "codes", problem->weight, problem->n, problem->k);
+    case QK_FIELD_SCALE: return shape_if(scale != QK_TYPE_NONE, "scales", scale, rows, problem->group_count);
+    case QK_FIELD_ZERO: return shape_if(problem->zeros > QK_ZEROS_CONSTANT, "zeros", zero, rows, problem->group_count);
+    case QK_FIELD_SUPER_SCALE: return shape_if(k_quant, "super_scales", QK_F16, problem->n, supers);
+    default: return shape_if(k_quant && problem->zeros == QK_ZEROS_OFFSET, "super_zeros", QK_F16, problem->n, supers);
+    }
 }
 
-static int64_t channel_major(const qk_problem *problem, int64_t channel, int64_t group) {
-    return channel * qk_group_count(problem) + group;
+static bool is_gguf(qk_layout layout) { return layout > QK_LAYOUT_BITSANDBYTES; }
+
+qk_field_view qk_view_of(const qk_problem *problem, const qk_source *source, qk_field field) {
+    const void *const tensors[QK_FIELDS] = {source->codes, source->scales, source->zeros, source->super_scales,
+                                            source->super_zeros};
+    const qk_field_shape shape = qk_field_shape_of(problem, field);
+    return (qk_field_view){.field = field,
+                           .shape = shape,
+                           .layout = source->layout,
+                           .bits = qk_type_bits(shape.type),
+                           .packed =
+                               field == QK_FIELD_CODE || (field == QK_FIELD_ZERO && problem->zeros == QK_ZEROS_INT),
+                           .tensor = is_gguf(source->layout) ? source->codes : tensors[field]};
 }
 
-static int64_t group_major(const qk_problem *problem, int64_t channel, int64_t group) {
-    return group * problem->n + channel;
+/* Where element i of a stream starts. */
+static int64_t stream_bit(const qk_field_view *view, int64_t i) {
+    switch (view->layout) {
+    case QK_LAYOUT_AWQ: return 4 * (i / 8 * 8 + i % 2 * 4 + i % 8 / 2);
+    case QK_LAYOUT_BITSANDBYTES: return 4 * (i ^ 1);
+    case QK_LAYOUT_COMPRESSED_TENSORS_PADDED: return i / (32 / view->bits) * 32 + i % (32 / view->bits) * view->bits;
+    default: return i * view->bits;
+    }
 }
 
-static int plain_code(const qk_problem *problem, const void *codes, int64_t channel, int64_t k) {
-    return ((const uint8_t *)codes)[channel * problem->k + k] & 15;
+/* Streams of `length` elements, one after another. */
+static qk_place in_row_stream(const qk_field_view *view, int64_t stream, int64_t length, int64_t i) {
+    const bool of_bytes = view->layout == QK_LAYOUT_ROWS || view->layout == QK_LAYOUT_BITSANDBYTES;
+    const int64_t used = of_bytes ? length * view->bits : stream_bit(view, length - 1) + view->bits;
+    return (qk_place){.low = {stream * qk_round_up(used, of_bytes ? 8 : 32) + stream_bit(view, i), view->bits}};
 }
 
-static int plain_zero(const qk_problem *problem, const void *zeros, int64_t channel, int64_t group) {
-    return ((const uint8_t *)zeros)[channel_major(problem, channel, group)] & 15;
+/* `count` streams that take turns, a word each. */
+static qk_place in_column_stream(const qk_field_view *view, int64_t stream, int64_t count, int64_t i) {
+    const int64_t bit = stream_bit(view, i), word = bit / 32 * count + stream;
+    const int low = (int)qk_min(view->bits, 32 - bit % 32);
+    return (qk_place){{32 * word + bit % 32, low}, {32 * (word + count), view->bits - low}, 0};
 }
 
-static int gptq_code(const qk_problem *problem, const void *codes, int64_t channel, int64_t k) {
-    return nibble(word_at(codes, k / 8 * problem->n + channel), k % 8);
+static qk_place place_of(const qk_field_view *view, int64_t row, int64_t column) {
+    const qk_layout layout = view->layout;
+    if (is_gguf(layout)) return qk_gguf_place(view, row, column);
+    const int64_t rows = view->shape.rows, columns = view->shape.columns;
+    const bool channels_last = layout >= QK_LAYOUT_GPTQ && layout <= QK_LAYOUT_AWQ && view->field <= QK_FIELD_ZERO;
+    if (!view->packed || layout == QK_LAYOUT_PLAIN) {
+        const int64_t index = channels_last ? column * rows + row : row * columns + column;
+        return (qk_place){.low = {index * qk_round_up(view->bits, 8), view->bits}};
+    }
+    if (view->field == QK_FIELD_CODE && layout != QK_LAYOUT_AWQ)
+        return channels_last ? in_column_stream(view, row, rows, column) : in_row_stream(view, row, columns, column);
+    if (layout == QK_LAYOUT_COMPRESSED_TENSORS || layout == QK_LAYOUT_COMPRESSED_TENSORS_PADDED)
+        return in_column_stream(view, column, columns, row);
+    return in_row_stream(view, column, rows, row);
 }
 
-static int gptq_v2_zero(const qk_problem *problem, const void *zeros, int64_t channel, int64_t group) {
-    return nibble(word_along_n(problem, zeros, channel, group), channel % 8);
+static uint64_t ones(int count) { return (UINT64_C(1) << count) - 1; }
+
+static uint32_t load_run(const uint8_t *tensor, qk_bit_run run) {
+    uint64_t bits = 0;
+    for (int64_t byte = (run.first + run.count - 1) / 8; run.count && byte >= run.first / 8; byte--)
+        bits = bits << 8 | tensor[byte];
+    return (uint32_t)(bits >> run.first % 8 & ones(run.count));
 }
 
-static int gptq_v1_zero(const qk_problem *problem, const void *zeros, int64_t channel, int64_t group) {
-    return (gptq_v2_zero(problem, zeros, channel, group) + 1) % 16;
+static void store_run(uint8_t *tensor, qk_bit_run run, uint64_t bits) {
+    uint64_t mask = ones(run.count) << run.first % 8;
+    bits <<= run.first % 8;
+    for (int64_t byte = run.first / 8; mask; byte++, mask >>= 8, bits >>= 8)
+        tensor[byte] = (uint8_t)((tensor[byte] & ~mask) | (bits & mask));
 }
 
-static int gptq_borrow_zero(const qk_problem *problem, const void *zeros, int64_t channel, int64_t group) {
-    return nibble(word_along_n(problem, zeros, channel, group) + 0x11111111U, channel % 8);
+static bool is_integer_zero(const qk_field_view *view) { return view->packed && view->field == QK_FIELD_ZERO; }
+
+static qk_bit_run word_around(qk_bit_run run) { return (qk_bit_run){run.first / 32 * 32, 32}; }
+static uint32_t one_in_each_field(int bits) { return UINT32_MAX / (uint32_t)ones(bits); }
+
+uint32_t qk_read_field(const qk_field_view *view, int64_t row, int64_t column) {
+    if (!view->bits) return 0;
+    const qk_place place = place_of(view, row, column);
+    uint64_t bits = load_run(view->tensor, place.low) | (uint64_t)load_run(view->tensor, place.high) << place.low.count;
+    if (is_integer_zero(view) && view->layout == QK_LAYOUT_GPTQ) bits++;
+    if (is_integer_zero(view) && view->layout == QK_LAYOUT_GPTQ_BORROW)
+        bits = (load_run(view->tensor, word_around(place.low)) + one_in_each_field(view->bits)) >> place.low.first % 32;
+    return (uint32_t)((bits ^ place.flip) & ones(view->bits));
 }
 
-/* Codes and zeros alike: a row is one k of the first, and one group of the second. */
-static int awq_field(const qk_problem *problem, const void *words, int64_t channel, int64_t row) {
-    static const int position[8] = {0, 4, 1, 5, 2, 6, 3, 7};
-    return nibble(word_along_n(problem, words, channel, row), position[channel % 8]);
-}
-
-static const qk_layout_reader readers[] = {
-    [QK_LAYOUT_PLAIN] = {plain_code, plain_zero, channel_major},
-    [QK_LAYOUT_GPTQ] = {gptq_code, gptq_v1_zero, group_major},
-    [QK_LAYOUT_GPTQ_V2] = {gptq_code, gptq_v2_zero, group_major},
-    [QK_LAYOUT_GPTQ_BORROW] = {gptq_code, gptq_borrow_zero, group_major},
-    [QK_LAYOUT_AWQ] = {awq_field, awq_field, group_major},
-};
-
-qk_status qk_layout_reader_for(qk_layout layout, const qk_layout_reader **reader) {
-    if ((size_t)layout >= QK_COUNT_OF(readers)) return QK_FAIL(QK_ERR_ENUM, "unknown layout %d", (int)layout);
-    *reader = &readers[layout];
-    return QK_OK;
+void qk_write_field(const qk_field_view *view, int64_t row, int64_t column, uint32_t bits) {
+    uint8_t *tensor = (uint8_t *)view->tensor;
+    const qk_place place = place_of(view, row, column);
+    const qk_bit_run word = word_around(place.low);
+    const bool borrows = is_integer_zero(view) && view->layout == QK_LAYOUT_GPTQ_BORROW;
+    if (is_integer_zero(view) && view->layout == QK_LAYOUT_GPTQ) bits--;
+    if (borrows) store_run(tensor, word, load_run(tensor, word) + one_in_each_field(view->bits));
+    store_run(tensor, place.low, bits ^ place.flip);
+    store_run(tensor, place.high, (uint64_t)(bits ^ place.flip) >> place.low.count);
+    if (borrows) store_run(tensor, word, load_run(tensor, word) - one_in_each_field(view->bits));
 }

@@ -6,8 +6,17 @@
 
 #include "problem/problem.h"
 
-/* The K weights of one output channel. They are exact: nothing is rounded. */
+/* The K weights of one row of the source. Nothing is rounded but bitsandbytes' scales, as qk_source says. */
 qk_status qk_reference_row(const qk_problem *problem, const qk_source *source, int64_t channel, double *weights);
+
+/* A weight as the kernels build it: (value * scale + offset) * global. */
+typedef struct qk_factors {
+    double value, scale, offset, global;
+} qk_factors;
+
+/* qk_reference_row, with each weight's factors too. */
+qk_status qk_reference_factors(const qk_problem *problem, const qk_source *source, int64_t channel, double *weights,
+                               qk_factors *factors);
 
 /* A right output lies within `bound` of `value`, whichever plan made it. docs/accuracy.md derives the bound. */
 typedef struct qk_expected {
