@@ -10,6 +10,7 @@ typedef struct benchmark {
     qk_session session;
     qk_workload workload;
     qk_cublas *cublas;
+    qk_dense dense;
     qk_bench_times *sums; /* over the layers, for each M; NaN where a check failed */
     json_t *rows, *notes;
 } benchmark;
@@ -54,7 +55,11 @@ static qk_status add_row(benchmark *run, const qk_op *op, int64_t m, const qk_be
 
 static qk_status bench_layer(void *user, qk_bench *bench) {
     benchmark *run = user;
-    QK_TRY(qk_bench_add_baselines(bench, run->session.context, run->cublas));
+    const qk_problem *problem = qk_op_problem(bench->trial.op);
+    qk_dense_free(&run->session.gpu, &run->dense);
+    QK_TRY(qk_dense_create(&run->session.gpu, run->cublas, bench->trial.desc.inputs.max_m, problem->n, problem->k,
+                           &run->dense));
+    QK_TRY(qk_bench_add_baselines(bench, run->session.context, &run->dense));
     if (bench->packed.fits_in_cache) note(run, "the layer is so small that its weights may come from L2");
     for (int64_t i = 0; i < qk_cli_tokens_count(&run->workload.tokens); i++) {
         const int64_t m = qk_cli_tokens_at(&run->workload.tokens, i);
@@ -116,6 +121,7 @@ static qk_status run_bench(qk_cli *cli) {
     json_decref(run.rows);
     json_decref(run.notes);
     free(run.sums);
+    qk_dense_free(&run.session.gpu, &run.dense);
     qk_cublas_close(run.cublas);
     qk_session_close(&run.session);
     return status;

@@ -9,55 +9,86 @@ typedef struct checking {
     qk_session session;
     qk_op *op;
     qk_cli_tokens tokens;
+    qk_plan plan;
+    bool has_plan;
     int64_t seed, cases;
     double worst_share;
     json_t *failures;
 } checking;
 
-static qk_status record(checking *run, const char *what, qk_values values, const qk_verdict *verdict) {
-    const char *inputs = values == QK_VALUES_EXACT ? "exact" : "random";
+/* Rounds also differ in all that is no part of the layer: layout, epilogue, strides and alignment. */
+typedef struct check_round {
+    const char *name;
+    qk_values values;
+    qk_layout layout;
+    qk_trial_desc desc;
+} check_round;
+
+static const check_round rounds[] = {
+    {"random inputs", QK_VALUES_RANDOM, QK_LAYOUT_GPTQ, {.inputs = {0}}},
+    {"exact inputs with a bias, a scalar and a residual",
+     QK_VALUES_EXACT,
+     QK_LAYOUT_AWQ,
+     {.inputs = {.bias = true, .scalar = true, .residual = QK_RESIDUAL_APART}, .x_gap = 8, .y_gap = 3, .y_offset = 1}},
+    {"random inputs with a bias, a scalar and y as the residual",
+     QK_VALUES_RANDOM,
+     QK_LAYOUT_PLAIN,
+     {.inputs = {.bias = true, .scalar = true, .residual = QK_RESIDUAL_IN_PLACE}}}};
+
+static qk_status record(checking *run, const char *what, const check_round *round, const qk_verdict *verdict) {
     run->cases++;
     run->worst_share = fmax(run->worst_share, verdict->worst_share);
     if (!verdict->failed) return QK_OK;
-    if (!run->cli->json) printf("FAILED %s, %s inputs: %s\n", what, inputs, verdict->why);
-    json_t *failure = json_pack("{s:s, s:s, s:s}", "case", what, "inputs", inputs, "why", verdict->why);
+    if (!run->cli->json) printf("FAILED %s, %s: %s\n", what, round->name, verdict->why);
+    json_t *failure = json_pack("{s:s, s:s, s:s}", "case", what, "inputs", round->name, "why", verdict->why);
     return json_array_append_new(run->failures, failure) == 0 ? QK_OK : QK_FAIL_MEMORY();
 }
 
-static qk_status check_products(checking *run, qk_trial *trial, qk_values values) {
+static qk_status check_products(checking *run, qk_trial *trial, const check_round *round) {
     for (int64_t i = 0; i < qk_cli_tokens_count(&run->tokens); i++) {
         const qk_args args = qk_trial_args(trial, qk_cli_tokens_at(&run->tokens, i));
         qk_verdict verdict = {0};
-        QK_TRY(qk_trial_check(trial, NULL, &args, &verdict));
+        QK_TRY(qk_trial_check(trial, run->has_plan ? &run->plan : NULL, &args, &verdict));
         char what[32];
         snprintf(what, sizeof what, "M = %" PRId64, args.m);
-        QK_TRY(record(run, what, values, &verdict));
+        QK_TRY(record(run, what, round, &verdict));
     }
     return QK_OK;
 }
 
-static qk_status check_expansion(checking *run, qk_trial *trial) {
-    qk_verdict verdict = {0};
-    QK_TRY(qk_trial_check_dequantize(trial, qk_op_problem(run->op)->activation, &verdict));
-    /* Its bound is 0 whatever the inputs are. */
-    return record(run, "qk_dequantize", QK_VALUES_RANDOM, &verdict);
+static qk_status check_packing(checking *run, qk_trial *trial, const check_round *round) {
+    qk_verdict unpacked = {0}, expanded = {0};
+    QK_TRY(qk_trial_check_unpack(trial, &unpacked));
+    QK_TRY(record(run, "qk_unpack", round, &unpacked));
+    for (qk_type type = QK_F32; type >= QK_F16; type--) QK_TRY(qk_trial_check_dequantize(trial, type, &expanded));
+    return record(run, "qk_dequantize", round, &expanded);
 }
 
-/* The two rounds also differ in all that is no part of the layer: layout, bias, strides and alignment. */
-static qk_status check_round(checking *run, qk_values values) {
-    const bool exact = values == QK_VALUES_EXACT;
-    const qk_inputs inputs = {(uint64_t)run->seed, qk_cli_tokens_max(&run->tokens), .one_hot_every = 4, .bias = exact};
-    const qk_trial_desc desc = {inputs, .x_gap = exact ? 8 : 0, .y_gap = exact ? 3 : 0, .y_offset = exact};
-    qk_layer layer;
+static qk_status run_round(checking *run, const check_round *round) {
+    qk_trial_desc desc = round->desc;
+    desc.inputs.seed = (uint64_t)run->seed + (uint64_t)(round - rounds);
+    desc.inputs.max_m = qk_cli_tokens_max(&run->tokens);
+    desc.inputs.one_hot_every = 4;
+    qk_layout layout = QK_LAYOUT_PLAIN;
+    qk_layer layer = {0};
     qk_trial trial = {0};
-    qk_status status =
-        qk_layer_random(qk_op_problem(run->op), exact ? QK_LAYOUT_AWQ : QK_LAYOUT_GPTQ, values, inputs.seed, &layer);
+    qk_status status = qk_read_layout(run->cli, qk_op_problem(run->op), round->layout, &layout);
+    if (status == QK_OK)
+        status = qk_layer_random(qk_op_problem(run->op), layout, round->values, desc.inputs.seed, &layer);
     if (status == QK_OK) status = qk_trial_create(&run->session.gpu, run->op, &layer, &desc, &trial);
-    if (status == QK_OK) status = check_products(run, &trial, values);
-    if (status == QK_OK && !exact) status = check_expansion(run, &trial);
+    if (status == QK_OK && round == rounds) status = check_packing(run, &trial, round);
+    if (status == QK_OK) status = check_products(run, &trial, round);
     qk_trial_free(&trial);
     qk_layer_free(&layer);
     return status;
+}
+
+static qk_status read_plan(checking *run) {
+    const char *text = qk_cli_string(run->cli, "plan", NULL);
+    run->has_plan = text != NULL;
+    if (text && !qk_plan_from_text(text, &run->plan))
+        return QK_CLI_USAGE("--plan is '%s', but must be a plan as bench and tune print them", text);
+    return QK_OK;
 }
 
 static qk_status report(const checking *run) {
@@ -77,16 +108,16 @@ static qk_status report(const checking *run) {
 static qk_status check_layer(checking *run) {
     if (!run->failures) return QK_FAIL_MEMORY();
     qk_op_desc desc;
-    qk_problem problem;
+    qk_layout layout = QK_LAYOUT_PLAIN;
     QK_TRY(qk_cli_layer(run->cli, &desc));
-    QK_TRY(qk_problem_from_desc(&desc, &problem));
+    QK_TRY(qk_read_layout(run->cli, &desc, layout, &layout)); /* so that it is refused where there is no GPU too */
+    QK_TRY(read_plan(run));
     QK_TRY(qk_cli_read_tokens(run->cli, "1,7,16,33,70,300", &run->tokens));
     QK_TRY(qk_cli_integer(run->cli, "seed", 0, INT64_MAX, &run->seed));
     QK_TRY(qk_session_open(run->cli, &run->session));
     QK_TRY(qk_op_create(run->session.context, &desc, &run->op));
     if (!run->cli->json) qk_session_print_card(&run->session);
-    QK_TRY(check_round(run, QK_VALUES_RANDOM));
-    QK_TRY(check_round(run, QK_VALUES_EXACT));
+    for (size_t i = 0; i < QK_COUNT_OF(rounds); i++) QK_TRY(run_round(run, &rounds[i]));
     return report(run);
 }
 
@@ -100,17 +131,22 @@ static qk_status run_check(qk_cli *cli) {
     return status;
 }
 
-static const qk_cli_option options[] = {{"seed", 0, "NUMBER", "of the weights and activations (default 1)"}, {0}};
+static const qk_cli_option options[] = {{"seed", 0, "NUMBER", "of the weights and activations (default 1)"},
+                                        QK_LAYOUT_OPTION,
+                                        {"plan", 0, "PLAN", "use this plan, as bench prints it, at every M"},
+                                        {0}};
 
 const qk_cli_command qk_cli_check = {
     .name = "check",
     .summary = "compare the GPU's results with the CPU reference",
     .usage = "--n N --k K [OPTIONS]",
-    .description = "Multiplies a made-up layer at each M (default 1,7,16,33,70,300), once with random inputs, which\n"
-                   "must fall within the bound of docs/accuracy.md, and once with inputs whose result is exact.\n"
-                   "It also checks qk_dequantize, and that nothing was written outside a buffer.",
+    .description = "Multiplies a made-up layer at each M (default 1,7,16,33,70,300): with random inputs, which must\n"
+                   "fall within the bound of docs/accuracy.md, and with inputs whose result is exact; without a bias,\n"
+                   "a scalar and a residual, and with them. It also checks qk_dequantize and qk_unpack, and that\n"
+                   "nothing was written outside a buffer.",
     .examples = "qkiln check --n 4096 --k 4096 --m 1..300\n"
-                "qkiln check --n 200 --k 328 --group 32 --zeros int --act bf16 --backend mma",
+                "qkiln check --n 200 --k 328 --group 32 --zeros int --act bf16 --backend mma\n"
+                "qkiln check --n 256 --k 512 --weight fp8-block --act e4m3 --x-scales block --gate silu",
     .options = options,
     .shared = QK_CLI_LAYER,
     .run = run_check};

@@ -24,11 +24,26 @@ json_t *qk_session_json(const qk_session *session) {
                      qk_context_target(session->context), "simulated", session->gpu.simulated);
 }
 
+qk_status qk_read_layout(const qk_cli *cli, const qk_op_desc *desc, qk_layout fallback, qk_layout *layout) {
+    qk_problem problem;
+    qk_source_sizes sizes;
+    int index = -1;
+    QK_TRY(qk_problem_from_desc(desc, &problem));
+    QK_TRY(qk_cli_choice(cli, "layout", qk_layout_names, &index));
+    if (index < 0) {
+        const qk_format *format = qk_find_format(qk_named_formats, qk_cli_string(cli, "weight", ""));
+        *layout = format ? format->layout : fallback;
+        if (qk_source_sizes_of(&problem, *layout, &sizes) != QK_OK) *layout = QK_LAYOUT_ROWS;
+        return QK_OK;
+    }
+    qk_layout layouts[QK_MAX_LAYOUTS];
+    *layout = index == QK_ANY_GGUF_LAYOUT ? layouts[qk_layouts_of(&problem, layouts) - 1] : (qk_layout)index;
+    if (index == QK_ANY_GGUF_LAYOUT && *layout <= QK_LAYOUT_BITSANDBYTES)
+        return QK_CLI_USAGE("--layout gguf needs the format of a GGUF type, such as --weight q4_k, and whole blocks");
+    return qk_source_sizes_of(&problem, *layout, &sizes);
+}
+
 static const char *const suite_names[] = {"llama3-8b", "llama3-70b", NULL};
-/* N and K of the fused QKV, the attention's output, the fused gate and up, and down. */
-static const int64_t suite_shapes[][QK_MAX_SUITE_LAYERS][2] = {
-    {{6144, 4096}, {4096, 4096}, {28672, 4096}, {4096, 14336}},
-    {{10240, 8192}, {8192, 8192}, {57344, 8192}, {8192, 28672}}};
 
 static qk_status read_layers(const qk_cli *cli, qk_workload *workload) {
     int suite = -1;
@@ -36,22 +51,26 @@ static qk_status read_layers(const qk_cli *cli, qk_workload *workload) {
     if (suite < 0) return qk_cli_layer(cli, &workload->layers[workload->layer_count++]);
     if (qk_cli_has(cli, "n") || qk_cli_has(cli, "k"))
         return QK_CLI_USAGE("--suite %s brings its own shapes: leave out --n and --k", suite_names[suite]);
+    const int64_t(*shapes)[2] = suite == 0 ? qk_llama3_8b : qk_llama3_70b;
     workload->suite = suite_names[suite];
-    workload->layer_count = QK_MAX_SUITE_LAYERS;
-    for (int i = 0; i < QK_MAX_SUITE_LAYERS; i++)
-        QK_TRY(qk_cli_layer_of_shape(cli, suite_shapes[suite][i][0], suite_shapes[suite][i][1], &workload->layers[i]));
+    workload->layer_count = QK_MODEL_LAYERS;
+    for (int i = 0; i < QK_MODEL_LAYERS; i++)
+        QK_TRY(qk_cli_layer_of_shape(cli, shapes[i][0], shapes[i][1], &workload->layers[i]));
+    return QK_OK;
+}
+
+qk_status qk_read_timed_tokens(const qk_cli *cli, const char *fallback, qk_cli_tokens *tokens) {
+    QK_TRY(qk_cli_read_tokens(cli, fallback, tokens));
+    for (int i = 0; i < tokens->range_count; i++)
+        if (tokens->ranges[i].first == 0) return QK_CLI_USAGE("--m 0 launches nothing, so it has no time");
     return QK_OK;
 }
 
 qk_status qk_workload_read(const qk_cli *cli, qk_workload *workload) {
     *workload = (qk_workload){0};
     QK_TRY(read_layers(cli, workload));
-    qk_problem problem;
-    for (int i = 0; i < workload->layer_count; i++) QK_TRY(qk_problem_from_desc(&workload->layers[i], &problem));
-    QK_TRY(qk_cli_read_tokens(cli, "1,16,32,64,128,256,1024,4096", &workload->tokens));
-    for (int i = 0; i < workload->tokens.range_count; i++)
-        if (workload->tokens.ranges[i].first == 0) return QK_CLI_USAGE("--m 0 launches nothing, so it has no time");
-    return QK_OK;
+    QK_TRY(qk_read_layout(cli, &workload->layers[0], QK_LAYOUT_GPTQ, &workload->layout));
+    return qk_read_timed_tokens(cli, "1,16,32,64,128,256,1024,4096", &workload->tokens);
 }
 
 qk_status qk_workload_each(const qk_cli *cli, const qk_session *session, const qk_workload *workload, int64_t max_m,
@@ -64,8 +83,10 @@ qk_status qk_workload_each(const qk_cli *cli, const qk_session *session, const q
         qk_bench bench = {0};
         status = qk_op_create(session->context, &workload->layers[i], &op);
         if (status == QK_OK) status = qk_op_prepare(op, max_m);
-        if (status == QK_OK) status = qk_layer_random(qk_op_problem(op), QK_LAYOUT_GPTQ, QK_VALUES_RANDOM, 1, &layer);
-        if (status == QK_OK) status = qk_bench_create(&session->gpu, op, &layer, max_m, overlap, &bench);
+        if (status == QK_OK) status = qk_layer_random(qk_op_problem(op), workload->layout, QK_VALUES_RANDOM, 1, &layer);
+        if (status == QK_OK)
+            status =
+                qk_bench_create(&session->gpu, op, &layer, (qk_inputs){.seed = 1, .max_m = max_m}, overlap, &bench);
         if (status == QK_OK) status = visit(user, &bench);
         qk_bench_free(&bench);
         qk_layer_free(&layer);

@@ -4,6 +4,7 @@
 
 #include "cli/cli.h"
 #include "harness/bench.h"
+#include "harness/formats.h"
 
 typedef struct qk_session {
     qk_gpu gpu;
@@ -18,12 +19,20 @@ void qk_session_print_card(const qk_session *session);
 /* A JSON object with the same facts, for a command to add to. */
 json_t *qk_session_json(const qk_session *session);
 
-enum { QK_MAX_SUITE_LAYERS = 4 };
+// clang-format off
+#define QK_LAYOUT_OPTION                                                                                               \
+    {"layout", 0, "NAME", "the checkpoint's: plain, gptq, awq, rows, bitsandbytes, gguf and others"}
+// clang-format on
+
+/* From --layout. Else the usual one of a format that --weight names, or `fallback`, if it can hold the layer; else
+ * QK_LAYOUT_ROWS. */
+qk_status qk_read_layout(const qk_cli *cli, const qk_op_desc *desc, qk_layout fallback, qk_layout *layout);
 
 /* The layers and the numbers of tokens that a command is to time. */
 typedef struct qk_workload {
     const char *suite; /* NULL for a single layer */
-    qk_op_desc layers[QK_MAX_SUITE_LAYERS];
+    qk_op_desc layers[QK_MODEL_LAYERS];
+    qk_layout layout;
     int layer_count;
     qk_cli_tokens tokens;
 } qk_workload;
@@ -32,10 +41,13 @@ typedef struct qk_workload {
 // clang-format off
 #define QK_WORKLOAD_OPTIONS                                                                                            \
     {"suite", 0, "NAME", "a model's layers in place of --n and --k: llama3-8b or llama3-70b"},                         \
+    QK_LAYOUT_OPTION,                                                                                                  \
     {"no-overlap", 0, NULL, "start each launch only when the last has ended"}
 // clang-format on
 
 qk_status qk_workload_read(const qk_cli *cli, qk_workload *workload);
+/* qk_cli_read_tokens, but it refuses 0. */
+qk_status qk_read_timed_tokens(const qk_cli *cli, const char *fallback, qk_cli_tokens *tokens);
 
 /* Makes an op, a random layer and a bench for each of the workload's layers in turn, and hands it to `visit`. */
 typedef qk_status (*qk_bench_visitor)(void *user, qk_bench *bench);

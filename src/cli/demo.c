@@ -28,6 +28,7 @@ typedef struct demo {
     qk_op *op;
     qk_layer layer;
     qk_cublas *cublas;
+    qk_dense dense;
     qk_bench bench;
     json_t *result, *rows;
 } demo;
@@ -127,10 +128,11 @@ static qk_status show_product(demo *run, int64_t m) {
 static qk_status multiply(demo *run) {
     const qk_gpu *gpu = &run->session.gpu;
     QK_TRY(quantise(run));
-    QK_TRY(qk_bench_create(gpu, run->op, &run->layer, max_m(run), true, &run->bench));
+    QK_TRY(qk_bench_create(gpu, run->op, &run->layer, (qk_inputs){.seed = 1, .max_m = max_m(run)}, true, &run->bench));
     if (!gpu->simulated) {
         if (qk_cublas_open(gpu, &run->cublas) != QK_OK) fprintf(story(run), "No comparison: %s\n", qk_last_error());
-        QK_TRY(qk_bench_add_baselines(&run->bench, run->session.context, run->cublas));
+        QK_TRY(qk_dense_create(gpu, run->cublas, max_m(run), run->script->n, run->script->k, &run->dense));
+        QK_TRY(qk_bench_add_baselines(&run->bench, run->session.context, &run->dense));
     }
     fprintf(story(run), "\n%s, checked against the CPU in double precision:\n",
             gpu->simulated ? "Simulated products" : "Products");
@@ -173,6 +175,7 @@ static qk_status run_demo(qk_cli *cli) {
     json_decref(run.result);
     json_decref(run.rows);
     qk_bench_free(&run.bench);
+    qk_dense_free(&run.session.gpu, &run.dense);
     qk_cublas_close(run.cublas);
     qk_layer_free(&run.layer);
     qk_op_destroy(run.op);

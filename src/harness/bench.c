@@ -3,24 +3,58 @@
 #include "base/integers.h"
 #include "base/numbers.h"
 #include "harness/floor.h"
+#include "harness/random.h"
+#include "harness/tensors.h"
 #include "harness/timing.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-static qk_status count_checkpoint_bytes(const qk_problem *problem, size_t *bytes) {
-    qk_source_sizes sizes;
-    QK_TRY(qk_source_sizes_of(problem, QK_LAYOUT_GPTQ, &sizes));
-    *bytes = sizes.codes + sizes.scales + sizes.zeros;
-    return QK_OK;
+/* Integers from -8 to 7 times a scale, or real numbers from -1 to 1. The period is a prime. */
+static qk_status fill_f16(const qk_gpu *gpu, void *device, int64_t count, bool weights) {
+    const size_t period = (size_t)qk_min(count, 262139);
+    uint16_t *host = calloc(period, sizeof *host);
+    if (!host) return QK_FAIL_MEMORY();
+    qk_random random = {1};
+    double scale = 0;
+    for (size_t i = 0; i < period; i++) {
+        if (i % 128 == 0) scale = 0.007 + 0.005 * qk_random_real(&random);
+        qk_store_float(QK_F16, host, i,
+                       weights ? scale * (double)qk_random_between(&random, -8, 7) : qk_random_real(&random));
+    }
+    const qk_status status = qk_gpu_upload(gpu, device, host, period * sizeof *host);
+    free(host);
+    return status == QK_OK ? qk_gpu_repeat(gpu, device, 2 * period, 2 * (size_t)count) : status;
 }
 
-qk_status qk_bench_create(const qk_gpu *gpu, qk_op *op, const qk_layer *layer, int64_t max_m, bool overlap,
+qk_status qk_dense_create(const qk_gpu *gpu, const qk_cublas *cublas, int64_t max_m, int64_t n, int64_t k,
+                          qk_dense *dense) {
+    *dense = (qk_dense){.cublas = cublas};
+    if (!cublas) return QK_OK;
+    const size_t element = qk_type_bytes(QK_F16), bytes = (size_t)(n * k) * element;
+    QK_TRY(qk_rotation_create(gpu, bytes, bytes, &dense->weights));
+    QK_TRY(fill_f16(gpu, dense->weights.data, n * k, true));
+    QK_TRY(qk_rotation_spread(gpu, &dense->weights));
+    QK_TRY(qk_gpu_allocate(gpu, (size_t)(max_m * n) * element, &dense->y));
+    QK_TRY(qk_gpu_allocate(gpu, (size_t)(max_m * k) * element, &dense->x));
+    return fill_f16(gpu, dense->x, max_m * k, false);
+}
+
+void qk_dense_free(const qk_gpu *gpu, qk_dense *dense) {
+    qk_rotation_free(gpu, &dense->weights);
+    qk_gpu_free(gpu, dense->x);
+    qk_gpu_free(gpu, dense->y);
+    *dense = (qk_dense){0};
+}
+
+qk_status qk_bench_create(const qk_gpu *gpu, qk_op *op, const qk_layer *layer, qk_inputs inputs, bool overlap,
                           qk_bench *bench) {
     *bench = (qk_bench){.overlap = overlap};
-    const qk_trial_desc desc = {.inputs = {.seed = 1, .max_m = max_m}};
+    const qk_trial_desc desc = {.inputs = inputs};
     QK_TRY(qk_trial_create(gpu, op, layer, &desc, &bench->trial));
-    QK_TRY(count_checkpoint_bytes(&layer->problem, &bench->checkpoint_bytes));
+    qk_source_sizes sizes;
+    QK_TRY(qk_source_sizes_of(&layer->problem, layer->layout, &sizes));
+    bench->checkpoint_bytes = qk_checkpoint_bytes(&layer->problem, &sizes);
     const int64_t packed = (int64_t)qk_packed_size(op), checkpoint = (int64_t)bench->checkpoint_bytes;
     QK_TRY(qk_rotation_create(gpu, (size_t)qk_max(packed, checkpoint), (size_t)qk_min(packed, checkpoint),
                               &bench->packed));
@@ -32,25 +66,13 @@ qk_status qk_bench_create(const qk_gpu *gpu, qk_op *op, const qk_layer *layer, i
 void qk_bench_free(qk_bench *bench) {
     const qk_gpu *gpu = bench->trial.gpu;
     qk_rotation_free(gpu, &bench->packed);
-    qk_rotation_free(gpu, &bench->dense);
-    qk_gpu_free(gpu, bench->dense_x);
     qk_trial_free(&bench->trial);
     *bench = (qk_bench){0};
 }
 
-qk_status qk_bench_add_baselines(qk_bench *bench, qk_context *context, const qk_cublas *cublas) {
-    QK_TRY(qk_floor_load(context, &bench->floor));
-    bench->cublas = cublas;
-    if (!cublas) return QK_OK;
-    const qk_trial *trial = &bench->trial;
-    const qk_gpu *gpu = trial->gpu;
-    const int64_t n = qk_op_problem(trial->op)->n, k = qk_op_problem(trial->op)->k, rows = trial->desc.inputs.max_m;
-    const size_t dense_bytes = (size_t)(n * k) * qk_type_bytes(QK_F16);
-    QK_TRY(qk_rotation_create(gpu, dense_bytes, dense_bytes, &bench->dense));
-    QK_TRY(qk_dequantize(trial->op, trial->packed.data, QK_F16, bench->dense.data, gpu->stream));
-    QK_TRY(qk_rotation_spread(gpu, &bench->dense));
-    QK_TRY(qk_gpu_allocate(gpu, (size_t)(rows * k) * qk_type_bytes(QK_F16), &bench->dense_x));
-    return qk_upload_tokens(gpu, &trial->answers, QK_F16, rows, k, bench->dense_x);
+qk_status qk_bench_add_baselines(qk_bench *bench, qk_context *context, const qk_dense *dense) {
+    bench->dense = dense;
+    return qk_floor_load(context, &bench->floor);
 }
 
 static qk_args args_for(const qk_bench *bench, int64_t m, int launch) {
@@ -89,8 +111,8 @@ static qk_status launch_cublas(void *user, int index) {
     const series *of = user;
     const qk_bench *bench = of->bench;
     const qk_problem *problem = qk_op_problem(bench->trial.op);
-    return qk_cublas_multiply(bench->cublas, of->m, problem->n, problem->k, bench->dense_x,
-                              qk_rotation_at(&bench->dense, index), qk_mirror_data(&bench->trial.y));
+    return qk_cublas_multiply(bench->dense->cublas, of->m, problem->n, problem->k, bench->dense->x,
+                              qk_rotation_at(&bench->dense->weights, index), bench->dense->y);
 }
 
 qk_status qk_bench_time(qk_bench *bench, int64_t m, qk_bench_times *times) {
@@ -99,8 +121,8 @@ qk_status qk_bench_time(qk_bench *bench, int64_t m, qk_bench_times *times) {
     qk_contender contenders[] = {
         {launch_ours, &all, qk_rotation_launches(gpu, &bench->packed, m), NAN},
         {launch_floor, &all, qk_rotation_launches(gpu, &bench->packed, 1), NAN},
-        {launch_cublas, &all, bench->cublas ? qk_rotation_launches(gpu, &bench->dense, m) : 0, NAN}};
-    QK_TRY(qk_time_interleaved(gpu, contenders, bench->cublas ? 3 : 2));
+        {launch_cublas, &all, bench->dense->cublas ? qk_rotation_launches(gpu, &bench->dense->weights, m) : 0, NAN}};
+    QK_TRY(qk_time_interleaved(gpu, contenders, bench->dense->cublas ? 3 : 2));
     *times = (qk_bench_times){contenders[0].microseconds, contenders[1].microseconds, contenders[2].microseconds};
     return QK_OK;
 }

@@ -29,9 +29,10 @@ static inline qk_tensor_slots qk_slots_of(qk_source *source, const qk_source_siz
                               {"global_scales", &source->global_scales, bytes.global_scales}}};
 }
 
-static inline size_t qk_source_bytes(const qk_source_sizes *sizes) {
+static inline size_t qk_checkpoint_bytes(const qk_problem *problem, const qk_source_sizes *sizes) {
+    const size_t g_idx = problem->flags & QK_OP_ACT_ORDER ? (size_t)problem->k * sizeof(int32_t) : 0;
     return sizes->codes + sizes->scales + sizes->zeros + sizes->super_scales + sizes->super_zeros + sizes->table +
-           sizes->scale_table + sizes->global_scales;
+           sizes->scale_table + sizes->global_scales + g_idx;
 }
 
 #endif

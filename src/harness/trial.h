@@ -10,7 +10,7 @@
 
 typedef struct qk_trial_desc {
     qk_inputs inputs;
-    int64_t x_gap, y_gap; /* elements between rows; x_gap is a multiple of 8 */
+    int64_t x_gap, y_gap; /* elements between rows; those of x are then aligned to 16 bytes */
     int y_offset;         /* elements by which y is off its alignment */
     bool bare_inputs;     /* see qk_guarded_create; always so on a simulator */
 } qk_trial_desc;
@@ -20,7 +20,7 @@ typedef struct qk_trial {
     qk_op *op;
     qk_trial_desc desc;
     qk_answers answers;
-    qk_guarded packed, x, bias, workspace;
+    qk_guarded packed, x, x_scales, bias, residual, workspace;
     qk_mirror y; /* its image holds the last run's output */
 } qk_trial;
 
@@ -34,14 +34,12 @@ qk_args qk_trial_args(const qk_trial *trial, int64_t m);
 
 /* `plan` is NULL for the op's own choice. */
 qk_status qk_trial_launch(const qk_trial *trial, const qk_plan *plan, const qk_args *args);
-/* Poisons y and the workspace, launches and fetches y. */
+/* Poisons y and the workspace, puts in y any residual that belongs there, launches and fetches y. */
 qk_status qk_trial_run(qk_trial *trial, const qk_plan *plan, const qk_args *args);
 /* The same, and then judges y and every guard. */
 qk_status qk_trial_check(qk_trial *trial, const qk_plan *plan, const qk_args *args, qk_verdict *verdict);
 qk_status qk_trial_check_dequantize(qk_trial *trial, qk_type type, qk_verdict *verdict);
-
-/* Fills `rows` rows of a device matrix, `stride` elements apart, with the answers' x. The gaps hold poison. */
-qk_status qk_upload_tokens(const qk_gpu *gpu, const qk_answers *answers, qk_type type, int64_t rows, int64_t stride,
-                           void *device);
+/* Whether qk_unpack gives back what was packed. */
+qk_status qk_trial_check_unpack(const qk_trial *trial, qk_verdict *verdict);
 
 #endif

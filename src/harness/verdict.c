@@ -1,6 +1,7 @@
 #include "harness/verdict.h"
 
 #include "base/numbers.h"
+#include "reference/values.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -52,7 +53,7 @@ void qk_judge_coverage(const qk_image *image, qk_verdict *verdict) {
     if (clean < before) qk_verdict_fail(verdict, "guard byte %zu of %zu before the output was written", clean, before);
     for (int64_t row = 0; row < image->rows && !verdict->failed; row++) {
         const unsigned char *start = qk_image_row(image, row), *end = start + row_bytes;
-        const size_t finite = finite_bytes(image->type, start, row_bytes);
+        const size_t finite = image->type == QK_INT32 ? row_bytes : finite_bytes(image->type, start, row_bytes);
         if (finite < row_bytes)
             qk_verdict_fail(verdict, "output [%" PRId64 ",%zu] %s", row, finite / element,
                             qk_poison_length(start + finite, element) == element ? "was not written" : "is not finite");
@@ -64,7 +65,7 @@ void qk_judge_coverage(const qk_image *image, qk_verdict *verdict) {
 }
 
 void qk_judge_element(const qk_image *image, int64_t row, int64_t column, qk_expected expected, qk_verdict *verdict) {
-    const double got = qk_load_float(image->type, qk_image_row(image, row), (size_t)column);
+    const double got = qk_load_value(image->type, qk_image_row(image, row), (size_t)column);
     const double error = fabs(got - expected.value);
     if (error <= expected.bound) {
         if (error > verdict->worst_share * expected.bound) verdict->worst_share = error / expected.bound;
@@ -74,8 +75,4 @@ void qk_judge_element(const qk_image *image, int64_t row, int64_t column, qk_exp
                     got, expected.bound, expected.value);
 }
 
-qk_expected qk_expect_exactly(qk_type type, double value) {
-    unsigned char rounded[sizeof(double)];
-    qk_store_float(type, rounded, 0, value);
-    return (qk_expected){qk_load_float(type, rounded, 0), 0};
-}
+qk_expected qk_expect_exactly(qk_type type, double value) { return (qk_expected){qk_round_to(type, value), 0}; }

@@ -2,7 +2,7 @@
 #ifndef QK_HARNESS_VERDICT_H
 #define QK_HARNESS_VERDICT_H
 
-#include "reference/reference.h"
+#include "reference/product.h"
 
 /* Start from all zeros, which is a pass. */
 typedef struct qk_verdict {
@@ -30,7 +30,7 @@ typedef struct qk_image {
 
 unsigned char *qk_image_row(const qk_image *image, int64_t row);
 
-/* Every element must be finite, and so written, and every other byte still QK_POISON. */
+/* Every element must be finite, and so written, and every other byte still QK_POISON. Any integer passes. */
 void qk_judge_coverage(const qk_image *image, qk_verdict *verdict);
 /* A bound of 0 demands the same value. NaN fails. */
 void qk_judge_element(const qk_image *image, int64_t row, int64_t column, qk_expected expected, qk_verdict *verdict);

@@ -2,17 +2,15 @@
 #ifndef QK_REFERENCE_BOUND_H
 #define QK_REFERENCE_BOUND_H
 
-#include "problem/problem.h"
+#include "reference/reference.h"
 
-/* Before an output is rounded, its error is at most
- *     sum over k of |x| * (per_product * |w| + per_activation)  +  per_bias * |bias|  +  underflow. */
-typedef struct qk_error_terms {
-    double per_product, per_activation, per_bias, underflow;
-} qk_error_terms;
+/* A sum over one row of weights is wrong by at most `underflow` plus the sum of |x| * per_x[k]. */
+void qk_row_errors(const qk_problem *problem, const double *weights, const qk_factors *factors, double *per_x,
+                   double *underflow);
 
-qk_error_terms qk_error_terms_of(const qk_problem *problem, double largest_weight);
-
-/* The bound once a sum that is within `error` of `value` has been rounded to `type`. */
+/* The bound once a number that is within `error` of `value` has been rounded to `type`. */
 double qk_error_after_rounding(qk_type type, double value, double error);
+/* The bound on a gate's function of such a number. */
+double qk_error_after_gate(double value, double error);
 
 #endif

@@ -1,28 +1,60 @@
+#include "reference/product.h"
+
 #include "reference/bound.h"
-#include "reference/reference.h"
+
 #include <math.h>
 #include <stdlib.h>
-static void multiply(const qk_problem *problem, const double *weights, const float *x, int64_t m, double bias,
-                     qk_expected *column) {
-    double largest = 0;
-    for (int64_t k = 0; k < problem->k; k++) largest = fmax(largest, fabs(weights[k]));
-    const qk_error_terms terms = qk_error_terms_of(problem, largest);
-    for (int64_t token = 0; token < m; token++, x += problem->k) {
-        double sum = bias, error = terms.per_bias * fabs(bias) + terms.underflow;
-        for (int64_t k = 0; k < problem->k; k++) {
-            sum += x[k] * weights[k];
-            error += fabsf(x[k]) * (terms.per_product * fabs(weights[k]) + terms.per_activation);
-        }
-        column[token] = (qk_expected){sum, qk_error_after_rounding(problem->output, sum, error)};
+
+static qk_expected multiply(const double *x, const double *weights, const double *per_x, int64_t count) {
+    qk_expected sum = {0, 0};
+    for (int64_t k = 0; k < count; k++) {
+        sum.value += x[k] * weights[k];
+        sum.bound += fabs(x[k]) * per_x[k];
     }
+    return sum;
 }
 
-qk_status qk_reference_column(const qk_problem *problem, const qk_source *source, int64_t channel, const float *x,
-                              int64_t m, double bias, qk_expected *column) {
-    double *weights = calloc((size_t)problem->k, sizeof *weights);
-    if (!weights) return QK_FAIL_MEMORY();
-    const qk_status status = qk_reference_row(problem, source, channel, weights);
-    if (status == QK_OK) multiply(problem, weights, x, m, bias, column);
+qk_status qk_reference_sums(const qk_problem *problem, const qk_source *source, int64_t channel, const double *x,
+                            int64_t m, qk_expected *sums) {
+    const int64_t k = problem->k;
+    double *weights = calloc((size_t)k, 2 * sizeof *weights), underflow = 0;
+    qk_factors *factors = calloc((size_t)k, sizeof *factors);
+    qk_status status = weights && factors ? QK_OK : QK_FAIL_MEMORY();
+    if (status == QK_OK) status = qk_reference_factors(problem, source, channel, weights, factors);
+    if (status == QK_OK) qk_row_errors(problem, weights, factors, weights + k, &underflow);
+    for (int64_t token = 0; token < m && status == QK_OK; token++) {
+        sums[token] = multiply(x + token * k, weights, weights + k, k);
+        sums[token].bound += underflow;
+    }
     free(weights);
+    free(factors);
     return status;
+}
+
+static qk_expected rounded(qk_type type, double value, double error) {
+    return (qk_expected){value, qk_error_after_rounding(type, value, error)};
+}
+
+static qk_expected scaled_and_biased(const qk_epilogue *epilogue, int row) {
+    const qk_expected sum = epilogue->sums[row];
+    const qk_expected scaled = rounded(QK_F32, sum.value * epilogue->scalar, sum.bound * fabs(epilogue->scalar));
+    return rounded(QK_F32, scaled.value + epilogue->biases[row], scaled.bound);
+}
+
+static double gate_of(qk_gate gate, double x) {
+    if (gate == QK_GATE_SILU) return x / (1 + exp(-x));
+    if (gate == QK_GATE_GELU) return x / 2 * erfc(-x * M_SQRT1_2);
+    return x / 2 * (1 + tanh(sqrt(M_2_PI) * (x + 0.044715 * x * x * x)));
+}
+
+qk_expected qk_reference_output(const qk_problem *problem, const qk_epilogue *epilogue) {
+    if (problem->output == QK_INT32) return epilogue->sums[0];
+    qk_expected y = scaled_and_biased(epilogue, 0);
+    if (problem->gate) {
+        const qk_expected up = scaled_and_biased(epilogue, 1);
+        const double gate = gate_of(problem->gate, y.value), in_gate = qk_error_after_gate(y.value, y.bound);
+        y = rounded(QK_F32, gate * up.value, in_gate * (fabs(up.value) + up.bound) + fabs(gate) * up.bound);
+    }
+    y = rounded(QK_F32, y.value + epilogue->residual, y.bound);
+    return rounded(problem->output, y.value, y.bound);
 }

@@ -6,6 +6,7 @@
 #include "reference/values.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 typedef struct row_reader {
     const qk_problem *problem;
@@ -13,6 +14,7 @@ typedef struct row_reader {
     int64_t channel;
     qk_field_view views[QK_FIELDS];
     double values[256]; /* by code */
+    double largest_value;
 } row_reader;
 
 static qk_status check_request(const qk_problem *problem, const qk_source *source, int64_t channel) {
@@ -99,16 +101,23 @@ static void open_row(row_reader *read) {
     const qk_type type = read->problem->weight;
     for (qk_field field = 0; field < QK_FIELDS; field++)
         read->views[field] = qk_view_of(read->problem, read->source, field);
-    for (uint32_t code = 0; code < 1U << read->views[QK_FIELD_CODE].bits; code++)
-        read->values[code] =
-            qk_type_is_lut(type) ? qk_load_float(QK_F32, read->source->table, code) : qk_value_of(type, code);
+    const int bits = qk_type_bits(type), entry_bits = read->problem->flags & QK_OP_PAIR_TABLE ? 2 * bits + 1 : bits;
+    for (uint32_t i = 0; i < 1U << entry_bits; i++) {
+        const double value =
+            qk_type_is_lut(type) ? qk_load_float(QK_F32, read->source->table, i) : qk_value_of(type, i);
+        if (i < QK_COUNT_OF(read->values)) read->values[i] = value;
+        if (isfinite(value)) read->largest_value = fmax(read->largest_value, fabs(value));
+    }
+    if (qk_type_is_integer(type)) read->largest_value = 1 << bits;
 }
 
 /* With zeros that are floats or offsets, the kernels take half of the range from unsigned codes. */
 static qk_factors factors_of(const row_reader *read, double code, const group_values *group, double global) {
-    if (read->problem->zeros < QK_ZEROS_FLOAT) return (qk_factors){code - group->zero, group->scale, 0, global};
+    if (read->problem->zeros < QK_ZEROS_FLOAT)
+        return (qk_factors){code - group->zero, group->scale, 0, global, read->largest_value};
     const double centre = qk_type_is_unsigned(read->problem->weight) ? 1 << (read->views[QK_FIELD_CODE].bits - 1) : 0;
-    return (qk_factors){code - centre, group->scale, (centre - group->zero) * group->scale - group->offset, global};
+    return (qk_factors){code - centre, group->scale, (centre - group->zero) * group->scale - group->offset, global,
+                        read->largest_value};
 }
 
 qk_status qk_reference_factors(const qk_problem *problem, const qk_source *source, int64_t channel, double *weights,

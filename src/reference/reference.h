@@ -12,19 +12,11 @@ qk_status qk_reference_row(const qk_problem *problem, const qk_source *source, i
 /* A weight as the kernels build it: (value * scale + offset) * global. */
 typedef struct qk_factors {
     double value, scale, offset, global;
+    double largest_value; /* no finite value of the format has a greater magnitude */
 } qk_factors;
 
 /* qk_reference_row, with each weight's factors too. */
 qk_status qk_reference_factors(const qk_problem *problem, const qk_source *source, int64_t channel, double *weights,
                                qk_factors *factors);
-
-/* A right output lies within `bound` of `value`, whichever plan made it. docs/accuracy.md derives the bound. */
-typedef struct qk_expected {
-    double value, bound;
-} qk_expected;
-
-/* One output channel of `m` tokens. x is [m,K], and holds values of the activations' type. */
-qk_status qk_reference_column(const qk_problem *problem, const qk_source *source, int64_t channel, const float *x,
-                              int64_t m, double bias, qk_expected *column);
 
 #endif

@@ -46,13 +46,24 @@ double qk_load_value(qk_type type, const void *array, size_t index) {
     return qk_value_of(type, bits);
 }
 
+/* The leading one, and any carry from rounding, add into the exponent field. */
+static uint32_t nearest_e4m3(double value) {
+    const double magnitude = fmin(fabs(value), 448);
+    const int exponent = ilogb(fmax(magnitude, 0x1p-6));
+    return (signbit(value) ? 128U : 0U) + (uint32_t)(8 * (exponent + 6) + rint(ldexp(magnitude, 3 - exponent)));
+}
+
 uint32_t qk_nearest_bits(qk_type type, double value) {
     uint32_t nearest = 0;
     if (qk_type_is_wide_float(type)) {
         qk_store_float(type, &nearest, 0, value);
         return nearest;
     }
-    if (type == QK_INT32) return (uint32_t)(int32_t)rint(fmax(INT32_MIN, fmin(INT32_MAX, value)));
+    if (type == QK_E4M3) return nearest_e4m3(value);
+    if (qk_type_is_signed(type) || type == QK_INT32) {
+        const int64_t half = INT64_C(1) << (qk_type_bits(type) - 1);
+        return (uint32_t)(llrint(fmax((double)-half, fmin((double)(half - 1), value))) & (2 * half - 1));
+    }
     double least = INFINITY;
     for (uint32_t bits = 0, count = 1U << qk_type_bits(type); bits < count && least > 0; bits++) {
         const double distance = fabs(qk_value_of(type, bits) - value);
@@ -61,4 +72,9 @@ uint32_t qk_nearest_bits(qk_type type, double value) {
         nearest = bits;
     }
     return nearest;
+}
+
+void qk_store_value(qk_type type, void *array, size_t index, double value) {
+    const uint32_t bits = qk_nearest_bits(type, value);
+    memcpy((char *)array + index * qk_type_bytes(type), &bits, qk_type_bytes(type));
 }

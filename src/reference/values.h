@@ -12,6 +12,7 @@ double qk_load_value(qk_type type, const void *array, size_t index);
 
 /* The bits of the finite value that is nearest to `value`. Wide floats round to even, and may overflow. */
 uint32_t qk_nearest_bits(qk_type type, double value);
+void qk_store_value(qk_type type, void *array, size_t index, double value);
 static inline double qk_round_to(qk_type type, double value) { return qk_value_of(type, qk_nearest_bits(type, value)); }
 
 #endif

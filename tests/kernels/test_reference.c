@@ -3,7 +3,7 @@
 
 #include "base/numbers.h"
 #include "harness/layer.h"
-#include "reference/reference.h"
+#include "reference/product.h"
 
 #include <math.h>
 
@@ -86,9 +86,11 @@ static TEST(a_product_adds_the_bias_and_its_bound_is_about_one_rounding) {
     const uint8_t codes[] = {9, 10, 11, 8, 8, 8, 8, 0};
     const uint16_t scale = F16_HALF;
     const qk_source source = qk_source_for(QK_LAYOUT_PLAIN, codes, &scale, NULL);
-    const float x[2][8] = {{2, 3, 4}, {[7] = -1}};
+    const double x[2][8] = {{2, 3, 4}, {[7] = -1}};
     qk_expected column[2];
-    OK(qk_reference_column(&problem, &source, 0, x[0], 2, 0.25, column));
+    OK(qk_reference_sums(&problem, &source, 0, x[0], 2, column));
+    for (int i = 0; i < 2; i++)
+        column[i] = qk_reference_output(&problem, &(qk_epilogue){.sums = {column[i]}, .scalar = 1, .biases = {0.25}});
     assert_true(column[0].value == 1 + 3 + 6 + 0.25 && column[1].value == 4 + 0.25);
     assert_true(column[0].bound > 10.25 * 0x1p-11 && column[0].bound < 10.25 * 0x1.1p-11);
 }
