@@ -12,45 +12,72 @@ enum { QK_TILE_N = 64, QK_TILE_K = 128, QK_STRIP_N = 16, QK_TILE_STRIPS = 4 };
 
 enum { QK_MAX_PARTS = 8 }; /* blocks, or warps of a block, that share K */
 
+enum { QK_MAX_ROW_PARTS = 8 }; /* parts along N that have a global scale */
+
+/* The regions of a packed buffer, in order; layout.cuh describes them. */
 typedef struct qk_packed_weights {
-    const char *bytes;
+    const char *tiles, *rows, *table, *second_level, *order;
     int n_tiles, k_tiles;
+    int n, k;               /* under act-order, K as it is packed: sorted, with each group padded */
+    int group_size, groups; /* likewise */
+    int gate_rows;          /* N / 2 where gate rows stand before up rows in the checkpoint, else 0 */
 } qk_packed_weights;
 
 typedef struct qk_output {
     char *y;
-    const char *bias;
-    long long row_bytes;
-    int m, n;
+    const char *bias, *residual;
+    long long row_bytes, residual_row_bytes;
+    int m, n; /* N counts the weight's rows, of which a gate makes half as many channels */
+    int gate_rows;
     int bias_type;
-    int pairs_aligned; /* two adjacent channels can be stored as one */
+    int plain; /* there is no residual, and two adjacent channels can be stored as one */
 } qk_output;
 
 typedef struct qk_matmul_arguments {
     QK_ALIGNED(64) unsigned long long x_map[16]; /* the wgmma loop's view of x: a CUtensorMap */
     const char *x;                               /* the mma loop's */
     long long x_row_bytes;
+    const float *x_scales;
     qk_packed_weights weights;
     qk_output output;
-    float *partial_sums; /* [split][M][64 * n_tiles], where the mma loop splits K across blocks */
-    int k;
-    int split;   /* consecutive blocks that share K */
-    int stages;  /* of the wgmma loop's ring */
-    int m_group; /* token tiles that run together, so that they find the weights in L2 */
-    int overlap; /* the launch may start before earlier kernels end */
+    char *partial_sums; /* [split][M][64 * n_tiles], where the mma loop splits K across blocks */
+    float scalar;
+    int x_scale_stride; /* from token to token */
+    int split;          /* consecutive blocks that share K */
+    int stages;         /* of the wgmma loop's ring */
+    int m_group;        /* token tiles that run together, so that they find the weights in L2 */
+    int overlap;        /* the launch may start before earlier kernels end */
 } qk_matmul_arguments;
 
-typedef struct qk_pack_arguments {
-    const char *codes, *scales, *zeros;
-    char *packed;
-    long long words; /* of `packed` to write */
+/* A qk_source, which qk_pack reads and qk_unpack writes. A tensor that the op lacks is NULL. */
+typedef struct qk_tensors {
+    char *codes, *scales, *zeros, *table, *super_scales, *super_zeros, *scale_table, *global_scales;
     int layout;
-    int n, k, n_tiles, k_tiles;
-    int group_size, groups;
+    int k, groups, group_channels;
+    int pair_table;
+    int part_ends[QK_MAX_ROW_PARTS];
+} qk_tensors;
+
+typedef struct qk_pack_arguments {
+    qk_packed_weights weights;
+    qk_tensors source;
+    long long words; /* of the buffer to write, from its start */
+    float scale_offset;
+    float builtin_table[16];
 } qk_pack_arguments;
 
-typedef struct qk_dequantize_arguments {
+typedef struct qk_unpack_arguments {
     qk_packed_weights weights;
-    char *dense;
-    int type, n, k;
-} qk_dequantize_arguments;
+    qk_tensors plain;
+    char *dense; /* if it is given, the weights are expanded into it instead */
+    int dense_type, constant_zero;
+} qk_unpack_arguments;
+
+typedef struct qk_gather_arguments {
+    const char *x, *order;
+    char *gathered;
+    long long x_row_bytes;
+    int k, packed_k;
+    int row_blocks; /* blocks that share a token */
+    int staged;     /* the token's row goes through shared memory */
+} qk_gather_arguments;

@@ -1,13 +1,26 @@
-// From fp32 sums to y: the bias, one rounding, and the bounds on M and N.
+// From finished sums to y: bias, gate, residual, one rounding, and the bounds on M and N.
 #pragma once
 #include "arguments.h"
 #include "element.cuh"
 
-constexpr Type OUTPUT = QK_OUTPUT;
+// The values of qk_gate.
+enum class Gate : int { none = 0, silu = 1, gelu = 2, gelu_tanh = 3 };
 
-// Two adjacent channels of y, the first of them even.
+constexpr Type OUTPUT = QK_OUTPUT;
+constexpr Gate GATE = (Gate)QK_GATE;
+using Total = Either<OUTPUT == Type::int32, int, float>;
+
+DEVICE float gate_value(float x) {
+    if constexpr (GATE == Gate::gelu) return 0.5F * x * (1.0F + error_function(x * 0.70710678F));
+    // 0.5 * (1 + tanh(u)) is the logistic function of 2u.
+    const float exponent = GATE == Gate::silu ? x : x * (1.5957691F + 0.071354816F * x * x);
+    return fast_divide(x, 1.0F + fast_exp(-exponent));
+}
+
+// Two adjacent channels of the weight, the first of them even. A gate makes one column of y from them.
 struct OutputPair {
-    static constexpr int BYTES = type_bytes(OUTPUT);
+    static constexpr int BYTES = type_bytes(OUTPUT), COLUMNS = GATE == Gate::none ? 2 : 1;
+    using Values = Vector<Total, COLUMNS>;
     float bias[2];
     int channel;
 
@@ -16,26 +29,52 @@ struct OutputPair {
         channel = first_channel;
 #pragma unroll
         for (int c = 0; c < 2; c++) {
+            const int row = COLUMNS == 1 && output.gate_rows ? channel / 2 + c * output.gate_rows : channel + c;
             const bool present = output.bias && channel + c < output.n;
-            bias[c] = present ? load_element((Type)output.bias_type, output.bias, channel + c) : 0.0F;
+            bias[c] = present ? load_element((Type)output.bias_type, output.bias, row) : 0.0F;
         }
     }
 
-    DEVICE bool is_whole(const qk_output &output) const { return output.pairs_aligned && channel + 1 < output.n; }
+    DEVICE int column() const { return COLUMNS == 2 ? channel : channel / 2; }
+    DEVICE bool is_plain(const qk_output &output) const { return output.plain && channel + 1 < output.n; }
 
-    // `whole` is is_whole(), which a caller with many tokens tests once.
-    DEVICE void store(const qk_output &output, bool whole, int token, float first, float second) const {
+    DEVICE Values combine(Total first, Total second) const {
+        Values values;
+        values.at[0] = OUTPUT == Type::int32 ? first : (Total)((float)first + bias[0]);
+        second = OUTPUT == Type::int32 ? second : (Total)((float)second + bias[1]);
+        values.at[COLUMNS - 1] = COLUMNS == 2 ? second : (Total)(gate_value((float)values.at[0]) * (float)second);
+        return values;
+    }
+
+    // Only where is_plain().
+    DEVICE void store_plain(const qk_output &output, int token, Total first, Total second) const {
+        if (token >= output.m) return;
+        char *to = output.y + token * output.row_bytes + (i64)column() * BYTES;
+        const Values values = combine(first, second);
+        if constexpr (BYTES == 4) global_store(to, values);
+        else if constexpr (COLUMNS == 1) store_element(OUTPUT, to, 0, (float)values.at[0]);
+        else global_store(to, pair_from_floats<OUTPUT>((float)values.at[0], (float)values.at[COLUMNS - 1]));
+    }
+
+    DEVICE Values residual(const qk_output &output, int token) const {
+        Values values = {};
+        if (OUTPUT == Type::int32 || !output.residual || token >= output.m) return values;
+        const char *row = output.residual + token * output.residual_row_bytes;
+#pragma unroll
+        for (int c = 0; c < COLUMNS; c++)
+            if (channel + c < output.n) values.at[c] = (Total)load_element(OUTPUT, row, column() + c);
+        return values;
+    }
+
+    DEVICE void store(const qk_output &output, int token, Total first, Total second, Values residual) const {
         if (token >= output.m) return;
         char *row = output.y + token * output.row_bytes;
-        const Vector<float, 2> values = {{first + bias[0], second + bias[1]}};
-        if (whole) {
-            char *to = row + (i64)channel * BYTES;
-            if constexpr (OUTPUT == Type::f32) global_store(to, values);
-            else global_store(to, pair_from_floats<OUTPUT>(values.at[0], values.at[1]));
-            return;
-        }
+        const Values values = combine(first, second);
 #pragma unroll
-        for (int c = 0; c < 2; c++)
-            if (channel + c < output.n) store_element(OUTPUT, row, channel + c, values.at[c]);
+        for (int c = 0; c < COLUMNS; c++) {
+            if (channel + c >= output.n) continue;
+            if constexpr (OUTPUT == Type::int32) global_store(row + (i64)(column() + c) * BYTES, values.at[c]);
+            else store_element(OUTPUT, row, column() + c, (float)(values.at[c] + residual.at[c]));
+        }
     }
 };

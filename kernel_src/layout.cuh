@@ -1,21 +1,64 @@
-// The packed layout, which depends on neither M nor the main loop.
+// The packed layout, which depends on neither M nor the main loop. A buffer holds, in order:
 //
-// A strip is 16 channels by 128 of K. It holds its codes as [half 2][lane 32][step 4] words, each word one lane's
-// share of a 16x16 matrix operand; then its scales as [pair 8][group] and its zeros likewise, a byte each. Operand
-// rows r and r + 8 are channels 2r and 2r + 1, so a lane's sums are adjacent in y and need no transposing.
-// Where a row has a single group, strips hold only codes, and each strip's scales and zeros follow the last tile.
+// - Tiles, [N / 64][K / 128], of four strips. A strip is 16 channels by 128 of K: its codes, then its groups.
+// - A record for each 16 channels: [pair 8] of RowFactors, then the group of a row that has only one.
+// - A code table, as fp32 pairs by the two codes that give them.
+// - bitsandbytes' second level: its table of scales, its offset, and its scales for each 256 groups.
+// - For act-order, the checkpoint's k for each packed k, then its group for each packed group; -1 for padding.
+//
+// Rows r and r + 8 of a matrix operand are channels 2r and 2r + 1. So a lane's sums are adjacent in y and need no
+// transposing, and a gate meets its up channel in one lane.
 #pragma once
 #include "arguments.h"
-#include "ptx/memory.cuh"
+#include "bits.cuh"
+#include "format.cuh"
 
-constexpr Type SCALE_TYPE = QK_SCALE_TYPE;
-constexpr int TILE_GROUPS = QK_TILE_GROUPS; // 0 for a whole row
-constexpr bool STORED_ZEROS = QK_STORED_ZEROS;
+constexpr int TILE_GROUPS = QK_TILE_GROUPS; // 0 for a whole row. A group that spans tiles is repeated in each.
+constexpr int GROUPS = TILE_GROUPS > 0 ? TILE_GROUPS : 1;
+constexpr int PAIRS = QK_STRIP_N / 2;
 
-constexpr int STEP_K = 16, TILE_STEPS = QK_TILE_K / STEP_K;
-constexpr int CODE_BYTES = 1024, SCALE_BYTES = 32, GROUP_BYTES = SCALE_BYTES + (STORED_ZEROS ? 16 : 0);
-constexpr int STRIP_BYTES = CODE_BYTES + TILE_GROUPS * GROUP_BYTES, TILE_BYTES = QK_TILE_STRIPS * STRIP_BYTES;
+// A step is one matrix instruction, for which a lane fills four registers.
+constexpr int ELEMENTS = 4 / X_BYTES, STEP_K = 8 * ELEMENTS, TILE_STEPS = QK_TILE_K / STEP_K;
+
+// The first of a lane's two channels.
+DEVICE int lane_channel(int strip, int lane) { return strip * QK_STRIP_N + lane / 4 * 2; }
+
+// Element e of a lane's register i is in its channel i % 2, at this k of the tile.
+DEVICE int operand_k(int lane, int i, int e) { return (i / 2 * 4 + lane % 4) * ELEMENTS + e; }
+
+// A lane's codes fill CODE_WORDS words, each cut into SLICES. Slice e of all the words is a stream of the registers'
+// elements e, so that one shift and one mask place a whole register. Bytes and table indices are a single stream.
+constexpr int CODE_WORDS = 2 * BITS, CODE_BYTES = CODE_WORDS * 4 * WARP;
+constexpr int SLICES = BITS == 8 || is_table(CODE) ? 1 : ELEMENTS, SLICE_BITS = 32 / SLICES;
+
+// Words are stored as [4 words][lane], so that a warp's loads have no bank conflicts; the last may be only 2 words.
+DEVICE constexpr int run_words(int word) { return smaller(CODE_WORDS - word / 4 * 4, 4); }
+DEVICE int code_word_offset(int lane, int word) {
+    return (word / 4 * 4 * WARP + lane * run_words(word) + word % 4) * 4;
+}
+
+// Groups are three arrays, [pair 8] each, of streams that run by group and then by channel.
+constexpr int SCALE_BITS = type_bits(SCALE_TYPE);
+constexpr int ZERO_BITS = FLOAT_ZEROS ? SCALE_BITS : ZEROS != Zeros::integers ? 0 : BITS <= 4 && GROUPS > 1 ? 4 : 8;
+using Scales = Fields<SCALE_BITS, 2 * GROUPS>;
+using StoredZeros = Fields<ZERO_BITS, 2 * GROUPS>;
+using Supers = Fields<16, !SUB_SCALES ? 0 : FLOAT_ZEROS ? 4 : 2>; // the scales' and then the zeros'
+constexpr int ZEROS_AT = PAIRS * Scales::BYTES, SUPERS_AT = ZEROS_AT + PAIRS * StoredZeros::BYTES;
+constexpr int GROUP_BYTES = SUPERS_AT + PAIRS * Supers::BYTES;
+
+constexpr int STRIP_BYTES = CODE_BYTES + (TILE_GROUPS > 0 ? GROUP_BYTES : 0), TILE_BYTES = QK_TILE_STRIPS * STRIP_BYTES;
 static_assert(STRIP_BYTES == QK_STRIP_BYTES, "the host's sizes must match");
+
+// `boost` is a power of two that brings the channel's weights high into fp16's range.
+struct alignas(16) RowFactors {
+    float global[2], boost[2];
+};
+constexpr int ROW_GROUP_AT = PAIRS * sizeof(RowFactors), ROW_BYTES = ROW_GROUP_AT + (TILE_GROUPS > 0 ? 0 : GROUP_BYTES);
+
+// 8-bit codes are looked up one at a time, and the others in pairs.
+constexpr int TABLE_BITS = BITS == 8 ? 8 : 2 * BITS, TABLE_ENTRIES = is_table(CODE) ? 1 << TABLE_BITS : 0;
+
+constexpr int SCALE_OFFSET_AT = 1024, SUPER_SCALES_AT = SCALE_OFFSET_AT + 16;
 
 // Strips are numbered along N.
 DEVICE i64 strip_offset(int strip, int k_tile, int k_tiles) {
@@ -23,30 +66,25 @@ DEVICE i64 strip_offset(int strip, int k_tile, int k_tiles) {
            (i64)(strip % QK_TILE_STRIPS) * STRIP_BYTES;
 }
 
-// Which strip is the index-th in memory.
-struct StripPlace {
-    int strip, k_tile;
-    DEVICE StripPlace(i64 index, int k_tiles)
-        : strip((int)(index / QK_TILE_STRIPS / k_tiles * QK_TILE_STRIPS + index % QK_TILE_STRIPS)),
-          k_tile((int)(index / QK_TILE_STRIPS % k_tiles)) {}
-};
+// The packed group that a tile starts in.
+DEVICE int first_group(const qk_packed_weights &weights, int k_tile) {
+    return TILE_GROUPS == 1 ? (int)((u32)k_tile * QK_TILE_K / (u32)weights.group_size) : k_tile * TILE_GROUPS;
+}
 
-// The first of a lane's two channels.
-DEVICE int lane_channel(int strip, int lane) { return strip * QK_STRIP_N + lane / 4 * 2; }
+// From packed places to the checkpoint's. Each gives -1 for padding.
+struct Origin {
+    const qk_packed_weights &weights;
 
-// Element e of operand register r is in channel r % 2 of the lane's two, at this offset along the step's K.
-DEVICE int operand_k(int lane, int r, int e) { return r / 2 * 8 + lane % 4 * 2 + e; }
-
-template <class T> DEVICE T load(SharedAddress from) { return shared_load<T>(from); }
-template <class T> DEVICE T load(const char *from) { return global_load<T>(from); }
-
-// The scales and zeros of a lane's two channels, for COUNT groups.
-template <int COUNT> struct Groups {
-    Vector<u32, COUNT> scales;
-    Vector<u16, COUNT> zeros;
-
-    template <class Address> DEVICE void read(Address from, int lane) {
-        scales = load<Vector<u32, COUNT>>(from + lane / 4 * COUNT * 4);
-        if constexpr (STORED_ZEROS) zeros = load<Vector<u16, COUNT>>(from + COUNT * SCALE_BYTES + lane / 4 * COUNT * 2);
+    DEVICE int row(int channel) const {
+        if (channel >= weights.n) return -1;
+        return weights.gate_rows ? channel / 2 + channel % 2 * weights.gate_rows : channel;
+    }
+    DEVICE int k(int packed_k) const {
+        if (packed_k >= weights.k) return -1;
+        return weights.order ? global_load<int>(weights.order + (i64)packed_k * 4) : packed_k;
+    }
+    DEVICE int group(int packed_group) const {
+        if (packed_group >= weights.groups) return -1;
+        return weights.order ? global_load<int>(weights.order + ((i64)weights.k + packed_group) * 4) : packed_group;
     }
 };

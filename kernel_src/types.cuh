@@ -49,3 +49,7 @@ enum class Type : int {
 template <class T, int N> struct alignas(sizeof(T) * N) Vector { T at[N]; };
 
 constexpr int WARP = 32;
+
+template <bool FIRST, class A, class B> struct Choice { using Type = A; };
+template <class A, class B> struct Choice<false, A, B> { using Type = B; };
+template <bool FIRST, class A, class B> using Either = typename Choice<FIRST, A, B>::Type;

@@ -1,7 +1,6 @@
 // Follows a matmul that split K across blocks: adds their parts in order, a thread for each pair of channels.
 // Letting the last block do it would take a counter, and so a workspace that someone has zeroed.
 #pragma once
-#include "epilogue.cuh"
 #include "mma/partial_sums.cuh"
 #include "ptx/overlap.cuh"
 
@@ -14,15 +13,16 @@ KERNEL(qk_matmul_arguments, QK_THREADS, 1) {
     if (token >= output.m) return;
     OutputPair pair;
     pair.start(output, channel);
-    Vector<float, 2> parts[QK_MAX_PARTS] = {};
+    const OutputPair::Values residual = pair.residual(output, token);
+    PartialPair parts[QK_MAX_PARTS] = {};
 #pragma unroll
     for (int rank = 0; rank < QK_MAX_PARTS; rank++)
         if (rank < arguments.split)
-            parts[rank] = global_load<Vector<float, 2>>(partial_sum(arguments, rank, token, channel));
+            parts[rank] = global_load<PartialPair>(partial_pair(arguments, rank, token, channel));
 #pragma unroll
     for (int rank = 1; rank < QK_MAX_PARTS; rank++) {
         parts[0].at[0] += parts[rank].at[0];
         parts[0].at[1] += parts[rank].at[1];
     }
-    pair.store(output, pair.is_whole(output), token, parts[0].at[0], parts[0].at[1]);
+    pair.store(output, token, parts[0].at[0], parts[0].at[1], residual);
 }

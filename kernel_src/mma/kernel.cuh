@@ -10,18 +10,31 @@ struct Warp {
     const int warp, lane, team, first_strip;
     Multiplier multiplier;
     OutputPair pairs[STRIPS];
+    StripTotals totals[STRIPS];
 
     DEVICE explicit Warp(const qk_matmul_arguments &given)
-        : arguments(given), place(given), warp(warp_uniform(thread_index() / WARP)), lane(thread_index() % WARP),
-          team(warp / N_WARPS), first_strip(place.strip + warp % N_WARPS * STRIPS) {}
+        : arguments(given), place(given), warp(warp_uniform(thread_index() / WARP) & 31),
+          lane(thread_index() & (WARP - 1)), team(warp / N_WARPS), first_strip(place.strip + warp % N_WARPS * STRIPS) {}
 
     DEVICE bool has_tile(int step) const { return step * K_WARPS + team < place.k_tiles; }
 
+    DEVICE void read_rows_and_table() {
+#pragma unroll
+        for (int s = 0; s < STRIPS; s++)
+            multiplier.strips[s].start(arguments.weights, existing_strip(arguments.weights, first_strip + s), lane);
+        if constexpr (TABLE_BYTES > 0) {
+            fill_table<QK_THREADS>(arguments.weights, thread_index());
+            block_sync();
+        }
+    }
+
     // Weights do not depend on earlier kernels, so with overlap they go first. Without, that would only make the
     // first stage wait for them all.
-    DEVICE void fill_ring(const Ring &ring, const Loader &loader) {
-        for (int step = 0; arguments.overlap && step < STAGES - 1 && has_tile(step); step++)
-            loader.load_weights(ring, step, step);
+    DEVICE void start(const Ring &ring, const Loader &loader) {
+        if (arguments.overlap) {
+            for (int step = 0; step < STAGES - 1 && has_tile(step); step++) loader.load_weights(ring, step, step);
+            read_rows_and_table();
+        }
         wait_for_earlier_kernels();
 #pragma unroll 1
         for (int step = 0; step < STAGES - 1; step++) {
@@ -29,17 +42,25 @@ struct Warp {
             if (has_tile(step)) loader.load_x(ring, step, step);
             async_commit();
         }
+        if (!arguments.overlap) read_rows_and_table();
+        multiplier.token_scales.read_for_rows<true>(arguments, place.lane_token(lane));
 #pragma unroll
-        for (int s = 0; s < STRIPS; s++) {
-            multiplier.strips[s].start(arguments.weights, existing_strip(arguments.weights, first_strip + s), lane);
-            pairs[s].start(arguments.output, lane_channel(first_strip + s, lane));
-        }
+        for (int s = 0; s < STRIPS; s++) pairs[s].start(arguments.output, lane_channel(first_strip + s, lane));
+    }
+
+    DEVICE void multiply_tile(const Ring &ring, int step, int stage) {
+        const int k_tile = place.k_tile + step * K_WARPS + team;
+        if constexpr (X_BLOCK_SCALES) multiplier.token_scales.read(arguments, place.lane_token(lane), k_tile);
+#pragma unroll
+        for (int s = 0; s < STRIPS; s++)
+            multiplier.strips[s].read(arguments.weights, ring.weights(stage) + s * STRIP_BYTES, k_tile);
+        multiplier.multiply_tile(ring.x(stage), lane);
     }
 
     DEVICE void multiply() {
         const Ring ring(warp);
         const Loader loader(arguments, place, warp, lane);
-        fill_ring(ring, loader);
+        start(ring, loader);
         int stage = 0, free_stage = STAGES - 1;
 #pragma unroll 1
         for (int step = 0; step * K_WARPS < place.k_tiles; step++) {
@@ -50,32 +71,34 @@ struct Warp {
                 loader.load_x(ring, step + STAGES - 1, free_stage);
             }
             async_commit();
-            if (K_WARPS == 1 || has_tile(step)) multiplier.multiply_tile(ring.x(stage), ring.weights(stage), lane);
+            if (K_WARPS == 1 || has_tile(step)) multiply_tile(ring, step, stage);
             free_stage = stage;
             stage = stage + 1 == STAGES ? 0 : stage + 1;
         }
+        multiplier.token_scales.read_for_rows<false>(arguments, place.lane_token(lane));
 #pragma unroll
-        for (int s = 0; s < STRIPS; s++) apply_row_scale(multiplier.strips[s], multiplier.sums[s]);
+        for (int s = 0; s < STRIPS; s++)
+            total_strip(multiplier.sums[s], multiplier.strips[s], multiplier.token_scales, arguments.scalar, totals[s]);
     }
 
-    DEVICE void store_partial(int s, int f, Fragment sums) const {
-        const int token = lane_token(place, f, lane), channel = pairs[s].channel;
+    DEVICE void store_partial(int s, int f, Fragment part) const {
+        const int token = place.lane_token(lane) + f * 8, channel = pairs[s].channel;
 #pragma unroll
         for (int t = 0; t < 2; t++)
             if (token + t < arguments.output.m && channel < arguments.output.n)
-                global_store(partial_sum(arguments, place.rank, token + t, channel),
-                             Vector<float, 2>{{sums.at[t], sums.at[2 + t]}});
+                global_store(partial_pair(arguments, place.rank, token + t, channel),
+                             PartialPair{{part.at[t], part.at[2 + t]}});
     }
 
-    DEVICE void store_own_sums() const {
+    DEVICE void store_own_sums() {
 #pragma unroll
         for (int s = 0; s < STRIPS; s++) {
             if (arguments.split == 1) {
-                store_strip(arguments.output, pairs[s], lane_token(place, 0, lane), multiplier.sums[s]);
+                store_strip(arguments.output, pairs[s], place.lane_token(lane), totals[s]);
                 continue;
             }
 #pragma unroll
-            for (int f = 0; f < FRAGMENTS; f++) store_partial(s, f, fragment_of(multiplier.sums[s], f));
+            for (int f = 0; f < FRAGMENTS; f++) store_partial(s, f, totals[s][f]);
         }
     }
 
@@ -86,8 +109,7 @@ struct Warp {
         block_sync();
 #pragma unroll
         for (int i = 0; i < STRIPS * FRAGMENTS; i++)
-            shared_store(parts + i * PARTS_BYTES + team * FRAGMENT_BYTES,
-                         fragment_of(multiplier.sums[i / FRAGMENTS], i % FRAGMENTS));
+            shared_store(parts + i * PARTS_BYTES + team * FRAGMENT_BYTES, totals[i / FRAGMENTS][i % FRAGMENTS]);
         block_sync();
 #pragma unroll
         for (int s = 0; s < STRIPS; s++) {
@@ -95,9 +117,7 @@ struct Warp {
             for (int f = (team + s * FRAGMENTS * (K_WARPS - 1)) % K_WARPS; f < FRAGMENTS; f += K_WARPS) {
                 const Fragment total = add_parts(parts + (s * FRAGMENTS + f) * PARTS_BYTES, K_WARPS);
                 if (arguments.split > 1) store_partial(s, f, total);
-                else
-                    store_fragment(arguments.output, pairs[s], pairs[s].is_whole(arguments.output),
-                                   lane_token(place, f, lane), total);
+                else store_fragment(arguments.output, pairs[s], place.lane_token(lane) + f * 8, total);
             }
         }
     }

@@ -1,9 +1,10 @@
 // The workspace through which the mma loop's blocks split K.
 #pragma once
-#include "arguments.h"
-#include "ptx/memory.cuh"
+#include "epilogue.cuh"
 
-DEVICE float *partial_sum(const qk_matmul_arguments &arguments, int rank, int token, int channel) {
+using PartialPair = Vector<Total, 2>;
+
+DEVICE char *partial_pair(const qk_matmul_arguments &arguments, int rank, int token, int channel) {
     const i64 row = (i64)rank * arguments.output.m + token;
-    return arguments.partial_sums + row * arguments.weights.n_tiles * QK_TILE_N + channel;
+    return arguments.partial_sums + (row * arguments.weights.n_tiles * QK_TILE_N + channel) * 4;
 }

@@ -3,11 +3,12 @@
 // A block is K_WARPS teams of N_WARPS warps. Team t takes tiles t, t + K_WARPS and so on of the block's K, and has
 // its own slot in each stage: a tile of x that the team shares, and each warp's strips.
 #pragma once
+#include "decode/table.cuh"
 #include "ptx/async_copy.cuh"
 #include "tiling.cuh"
 
 constexpr int K_WARPS = QK_K_WARPS, STAGES = QK_STAGES;
-constexpr int X_ROW_BYTES = QK_TILE_K * 2, CHUNK_BYTES = 16, ROW_CHUNKS = X_ROW_BYTES / CHUNK_BYTES;
+constexpr int CHUNK_BYTES = 16, ROW_CHUNKS = X_ROW_BYTES / CHUNK_BYTES;
 
 // Where a 16-byte chunk lies in a tile of x. The xor puts the eight rows of a matrix load in different banks.
 DEVICE int x_chunk_offset(int row, int chunk) { return row * X_ROW_BYTES + (chunk ^ row % 8) * CHUNK_BYTES; }
@@ -18,8 +19,8 @@ struct Ring {
     SharedAddress team_x, warp_weights;
 
     DEVICE explicit Ring(int warp)
-        : team_x(shared_base() + warp / N_WARPS * X_TILE_BYTES),
-          warp_weights(shared_base() + STAGES * X_STAGE_BYTES + warp * WARP_BYTES) {}
+        : team_x(shared_base() + TABLE_BYTES + warp / N_WARPS * X_TILE_BYTES),
+          warp_weights(shared_base() + TABLE_BYTES + STAGES * X_STAGE_BYTES + warp * WARP_BYTES) {}
 
     DEVICE SharedAddress x(int stage) const { return team_x + stage * X_STAGE_BYTES; }
     DEVICE SharedAddress weights(int stage) const { return warp_weights + stage * W_STAGE_BYTES; }
@@ -41,12 +42,12 @@ struct Loader {
     DEVICE Loader(const qk_matmul_arguments &arguments, const BlockPlace &place, int warp, int own_lane)
         : x_row_bytes(arguments.x_row_bytes), lane(own_lane), row((warp % N_WARPS * WARP + lane) / ROW_CHUNKS),
           chunk(lane % ROW_CHUNKS) {
-        const int k_tile = place.k_tile + warp / N_WARPS, k = k_tile * QK_TILE_K + chunk * 8;
+        const int k_tile = place.k_tile + warp / N_WARPS, k = k_tile * QK_TILE_K + chunk * CHUNK_BYTES / X_BYTES;
         const int strip = existing_strip(arguments.weights, place.strip + warp % N_WARPS * STRIPS);
-        weights = arguments.weights.bytes + strip_offset(strip, k_tile, arguments.weights.k_tiles) + lane * CHUNK_BYTES;
-        x = arguments.x + (place.token + row) * x_row_bytes + (i64)k * 2;
+        weights = arguments.weights.tiles + strip_offset(strip, k_tile, arguments.weights.k_tiles) + lane * CHUNK_BYTES;
+        x = arguments.x + (place.token + row) * x_row_bytes + (i64)k * X_BYTES;
         rows_left = smaller(arguments.output.m - place.token, TOKENS) - row;
-        k_left = arguments.k - k;
+        k_left = arguments.weights.k - k;
     }
 
     DEVICE void load_weights(const Ring &ring, int step, int stage) const {
@@ -61,11 +62,12 @@ struct Loader {
     // Rows past M are left as they are: they reach only sums that are never stored.
     DEVICE void load_x(const Ring &ring, int step, int stage) const {
         const int k = step * K_WARPS * QK_TILE_K;
-        const char *from = x + (i64)k * 2;
+        const char *from = x + (i64)k * X_BYTES;
+        const int bytes = k < k_left ? smaller(k_left - k, CHUNK_BYTES / X_BYTES) * X_BYTES : 0;
 #pragma unroll
         for (int r = 0; r < TOKENS; r += ROWS_AT_ONCE)
             if (r < rows_left)
                 async_copy_part(ring.x(stage) + x_chunk_offset(row + r % 8, chunk) + r / 8 * 8 * X_ROW_BYTES,
-                                from + r * x_row_bytes, k < k_left ? 16 : 0);
+                                from + r * x_row_bytes, bytes);
     }
 };

@@ -2,7 +2,10 @@
 // the ranks, and each block writes its part of a fragment into the shared memory of that fragment's owner.
 #pragma once
 #include "ptx/cluster.cuh"
+#include "sums.cuh"
 #include "wgmma/ring.cuh"
+
+DEVICE u32 bits_of(int value) { return (u32)value; }
 
 struct ClusterSum {
     static constexpr int BLOCK_FRAGMENTS = BLOCK_STRIPS * FRAGMENTS;
@@ -11,8 +14,14 @@ struct ClusterSum {
     SharedAddress arrived, parts;
     int split, rank;
 
+    // A lane's place for a strip's first fragment, and that fragment's owner.
+    struct Share {
+        SharedAddress first;
+        int owner;
+    };
+
     DEVICE ClusterSum(const Ring &ring, int blocks, int own_rank)
-        : arrived(ring.end), parts(IN_RING ? ring.start : ring.end + 16), split(blocks), rank(own_rank) {}
+        : arrived(ring.parts_arrived()), parts(IN_RING ? ring.start : ring.end()), split(blocks), rank(own_rank) {}
 
     DEVICE void init_barrier() const {
         const int owned = (BLOCK_FRAGMENTS - rank + split - 1) / split;
@@ -20,25 +29,24 @@ struct ClusterSum {
         barrier_arrive_expecting(arrived, owned * split * FRAGMENT_BYTES);
     }
 
-    // `first` numbers the strip's first fragment within the block, and `owner` is first % split.
-    DEVICE void send(const StripSums &sums, int first, int owner, int lane) const {
+    DEVICE Share share_of(int strip, int lane) const {
+        return {parts + strip * FRAGMENTS * FRAGMENT_BYTES + lane * 16, (int)((u32)(strip * FRAGMENTS) % (u32)split)};
+    }
+
+    DEVICE void send(Share share, const StripTotals &totals) const {
+        int owner = share.owner;
 #pragma unroll
         for (int f = 0; f < FRAGMENTS; f++) {
-            const SharedAddress to = parts + (first + f - owner + rank) * FRAGMENT_BYTES + lane * 16;
-            remote_store(in_block(to, owner),
-                         Vector<u32, 4>{{bits_of(sums[4 * f]), bits_of(sums[4 * f + 1]), bits_of(sums[4 * f + 2]),
-                                         bits_of(sums[4 * f + 3])}},
-                         in_block(arrived, owner));
+            const Total(&at)[4] = totals[f].at;
+            remote_store(in_block(share.first + (f - owner + rank) * FRAGMENT_BYTES, owner),
+                         {{bits_of(at[0]), bits_of(at[1]), bits_of(at[2]), bits_of(at[3])}}, in_block(arrived, owner));
             if (++owner == split) owner = 0;
         }
     }
 
-    DEVICE void store_owned(const qk_output &output, const OutputPair &pair, int token, int first, int owner,
-                            int lane) const {
+    DEVICE void store_owned(Share share, const qk_output &output, const OutputPair &pair, int token) const {
 #pragma unroll 1
-        for (int f = rank - owner + (rank < owner ? split : 0); f < FRAGMENTS; f += split) {
-            const Fragment total = add_parts(parts + (first + f - rank) * FRAGMENT_BYTES + lane * 16, split);
-            store_fragment(output, pair, pair.is_whole(output), token + f * 8, total);
-        }
+        for (int f = rank - share.owner + (rank < share.owner ? split : 0); f < FRAGMENTS; f += split)
+            store_fragment(output, pair, token + f * 8, add_parts(share.first + (f - rank) * FRAGMENT_BYTES, split));
     }
 };

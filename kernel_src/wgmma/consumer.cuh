@@ -1,94 +1,104 @@
 // A warp of the wgmma loop: it decodes one half of a tile while the tensor cores multiply the other.
 #pragma once
 #include "ptx/wgmma.cuh"
+#include "sums.cuh"
 #include "wgmma/ring.cuh"
 
 // K-major rows of 128 bytes, swizzled, with 1024 bytes from one group of 8 rows to the next.
 DEVICE u64 x_descriptor(SharedAddress slab) { return 1ULL << 62 | 64ULL << 32 | 1ULL << 16 | (slab >> 4 & 0x3fff); }
 
 struct Consumer {
-    static constexpr int HALF_STEPS = TILE_STEPS / 2;
-    Strip strips[STRIPS];
-    u32 operands[2][STRIPS][HALF_STEPS][4];
+    static constexpr int HALF = TILE_STEPS / 2;
+    const qk_matmul_arguments &arguments;
+    const BlockPlace &place;
+    const Ring &ring;
+    int warp, lane;
+
+    Strip strips[STRIPS] = {};
+    TokenScales token_scales = {};
+    u32 operands[TILE_STEPS][STRIPS][4] = {};
     StripSums sums[STRIPS] = {};
-    StripSums tile_sums[SCALE_TILE_SUMS ? STRIPS : 1] = {};
-    float tile_scales[STRIPS][2] = {};
+    Product products[STRIPS][4 * FRAGMENTS] = {}; // of a run, where sums are scaled
 
     // Among the block's strips. A warpgroup's four warps must share a tile.
-    static DEVICE int strip_of(int warp, int s) { return (warp / 4 * STRIPS + s) * QK_TILE_STRIPS + warp % 4; }
+    DEVICE int strip_of(int s) const { return (warp / 4 * STRIPS + s) * QK_TILE_STRIPS + warp % 4; }
 
-    DEVICE void decode_half(int half) {
+    // Decodes COUNT steps and starts to multiply them. The product of step `fresh` replaces what `into` held.
+    template <int COUNT, class Sums> DEVICE void start_steps(int first, int fresh, u64 x, Sums &into) {
 #pragma unroll
-        for (int s = 0; s < STRIPS; s++) {
+        for (int i = 0; i < COUNT * STRIPS; i++) {
+            u32(&operand)[4] = operands[first + i / STRIPS][i % STRIPS];
+            strips[i % STRIPS].decode(first + i / STRIPS, operand);
 #pragma unroll
-            for (int j = 0; j < HALF_STEPS; j++) decode(strips[s], half * HALF_STEPS + j, operands[half][s][j]);
-#pragma unroll
-            for (int i = 0; i < 4 * HALF_STEPS; i++) pin(operands[half][s][i / 4][i % 4]);
+            for (int r = 0; r < 4; r++) pin(operand[r]);
         }
-    }
-
-    DEVICE void multiply_half(int half, u64 x) {
         wgmma_fence();
 #pragma unroll
-        for (int j = 0; j < HALF_STEPS; j++) {
-            const u64 x_step = x + (half * SLAB_BYTES + j * STEP_K * 2) / 16;
-#pragma unroll
-            for (int s = 0; s < STRIPS; s++) {
-                if constexpr (!SCALE_TILE_SUMS) wgmma<ACTIVATION, true>(sums[s], operands[half][s][j], x_step);
-                else if (half == 0 && j == 0) wgmma<ACTIVATION, false>(tile_sums[s], operands[half][s][j], x_step);
-                else wgmma<ACTIVATION, true>(tile_sums[s], operands[half][s][j], x_step);
-            }
+        for (int i = 0; i < COUNT * STRIPS; i++) {
+            const int step = first + i / STRIPS, s = i % STRIPS;
+            const u64 x_step = x + (step / 4 * SLAB_BYTES + step % 4 * 32) / 16;
+            if (step == fresh) wgmma<ACTIVATION, false>(into[s], operands[step][s], x_step);
+            else wgmma<ACTIVATION, true>(into[s], operands[step][s], x_step);
         }
         wgmma_commit();
     }
 
-    // Waits for every wgmma, after which `sums` is up to date.
-    DEVICE void settle() {
+    template <class Sums> static DEVICE void finish_steps(Sums &into) {
         wgmma_wait<0>();
 #pragma unroll
-        for (int s = 0; s < STRIPS; s++) {
+        for (int i = 0; i < STRIPS * 4 * FRAGMENTS; i++) pin(into[i % STRIPS][i / STRIPS]);
+    }
+
+    DEVICE void release(int stage) const {
+        if (lane == 0) barrier_arrive(ring.empty(stage));
+    }
+
+    // Leaves the second half running.
+    DEVICE void add_tile(u64 x, int previous_stage) {
+        start_steps<HALF>(0, -1, x, sums);
+        wgmma_wait<1>();
+        // Only now has the last wgmma of the previous stage finished reading x.
+        if (previous_stage >= 0) release(previous_stage);
+        start_steps<HALF>(HALF, -1, x, sums);
+        wgmma_wait<1>();
+    }
+
+    // Other warpgroups keep the tensor cores busy while this one scales.
+    DEVICE void add_scaled_tile(u64 x, int stage) {
+        constexpr int RUN = TILE_STEPS / GROUPS, AT_ONCE = smaller(RUN, HALF);
 #pragma unroll
-            for (int i = 0; i < 4 * FRAGMENTS; i++) {
-                if constexpr (SCALE_TILE_SUMS) {
-                    pin(tile_sums[s][i]);
-                    sums[s][i] = fused_multiply_add(tile_sums[s][i], tile_scales[s][i / 2 % 2], sums[s][i]);
-                }
-                pin(sums[s][i]);
+        for (int run = 0; run < SUM_RUNS; run++) {
+#pragma unroll
+            for (int j = 0; j < RUN; j += AT_ONCE) start_steps<AT_ONCE>(run * RUN + j, run * RUN, x, products);
+            finish_steps(products);
+            if (run == SUM_RUNS - 1) release(stage);
+#pragma unroll
+            for (int j = 0; j < STRIPS * 4 * FRAGMENTS; j++) {
+                const int s = j % STRIPS, i = j / STRIPS;
+                sums[s][i] = add_run(sums[s][i], products[s][i], strips[s], run, token_scales, i);
             }
         }
     }
 
-    DEVICE void keep_tile_scales() {
-#pragma unroll
-        for (int i = 0; i < 2 * STRIPS; i++) tile_scales[i / 2][i % 2] = strips[i / 2].scale(0, i % 2);
-    }
-
-    DEVICE void run(const Ring &ring, int k_tiles, int warp, int lane) {
+    DEVICE void multiply(StripTotals (&totals)[STRIPS]) {
+        token_scales.read_for_rows<true>(arguments, place.lane_token(lane));
         RingPosition at;
-        int previous_stage = 0;
-        for (int step = 0; step < k_tiles; step++) {
+        int previous_stage = -1;
+#pragma unroll 1
+        for (int k_tile = place.k_tile; k_tile < place.k_tile + place.k_tiles; k_tile++) {
+            if constexpr (X_BLOCK_SCALES) token_scales.read(arguments, place.lane_token(lane), k_tile);
             barrier_wait(ring.full(at.stage), at.parity);
 #pragma unroll
             for (int s = 0; s < STRIPS; s++)
-                strips[s].read(ring.weights(at.stage) + strip_of(warp, s) * STRIP_BYTES, lane);
-            const u64 x = x_descriptor(ring.x(at.stage));
-            decode_half(0);
-            if constexpr (SCALE_TILE_SUMS) {
-                settle();
-                keep_tile_scales();
-            }
-            multiply_half(0, x);
-            wgmma_wait<1>();
-            // Only now has the last wgmma of the previous stage finished reading x.
-            if (step > 0 && lane == 0) barrier_arrive(ring.empty(previous_stage));
-            decode_half(1);
-            multiply_half(1, x);
-            wgmma_wait<1>();
+                strips[s].read(arguments.weights, ring.weights(at.stage) + strip_of(s) * STRIP_BYTES, k_tile);
+            if constexpr (SUM_RUNS > 0) add_scaled_tile(x_descriptor(ring.x(at.stage)), at.stage);
+            else add_tile(x_descriptor(ring.x(at.stage)), previous_stage);
             previous_stage = at.stage;
             at.advance(ring.stages);
         }
-        settle();
+        if constexpr (SUM_RUNS == 0) finish_steps(sums);
+        token_scales.read_for_rows<false>(arguments, place.lane_token(lane));
 #pragma unroll
-        for (int s = 0; s < STRIPS; s++) apply_row_scale(strips[s], sums[s]);
+        for (int s = 0; s < STRIPS; s++) total_strip(sums[s], strips[s], token_scales, arguments.scalar, totals[s]);
     }
 };

@@ -6,43 +6,49 @@
 // With 128 sums a thread, consumers borrow the registers of a whole producer warpgroup.
 constexpr bool BORROW_REGISTERS = QK_THREADS == (N_WARPS + 4) * WARP;
 
-DEVICE void consume(const qk_matmul_arguments &arguments, const BlockPlace &place, const Ring &ring,
-                    const ClusterSum &cluster, int warp, int lane) {
-    Consumer consumer;
+// The consumers fill it among themselves, so that the producer need not wait.
+DEVICE void prepare_table(const qk_packed_weights &weights, const Ring &ring) {
+    fill_table<N_WARPS * WARP>(weights, thread_index());
+    barrier_arrive(ring.table_filled());
+    barrier_wait(ring.table_filled(), 0);
+}
+
+DEVICE void consume(Consumer &consumer, const ClusterSum &cluster) {
+    const qk_matmul_arguments &arguments = consumer.arguments;
+    const int lane = consumer.lane, token = consumer.place.lane_token(lane);
     OutputPair pairs[STRIPS];
-    int first_fragments[STRIPS], owners[STRIPS];
+    ClusterSum::Share shares[STRIPS];
 #pragma unroll
     for (int s = 0; s < STRIPS; s++) {
-        const int strip = Consumer::strip_of(warp, s);
-        consumer.strips[s].start(arguments.weights, existing_strip(arguments.weights, place.strip + strip), lane);
-        first_fragments[s] = strip * FRAGMENTS;
-        owners[s] = (int)((u32)first_fragments[s] % (u32)cluster.split);
+        const int strip = existing_strip(arguments.weights, consumer.place.strip + consumer.strip_of(s));
+        consumer.strips[s].start(arguments.weights, strip, lane);
+        shares[s] = cluster.share_of(consumer.strip_of(s), lane);
     }
+    if constexpr (TABLE_BYTES > 0) prepare_table(arguments.weights, consumer.ring);
     wait_for_earlier_kernels();
 #pragma unroll
     for (int s = 0; s < STRIPS; s++)
-        pairs[s].start(arguments.output, lane_channel(place.strip + Consumer::strip_of(warp, s), lane));
+        pairs[s].start(arguments.output, lane_channel(consumer.place.strip + consumer.strip_of(s), lane));
 
-    consumer.run(ring, place.k_tiles, warp, lane);
+    StripTotals totals[STRIPS];
+    consumer.multiply(totals);
 
-    const int token = lane_token(place, 0, lane);
     if (cluster.split == 1) {
 #pragma unroll
-        for (int s = 0; s < STRIPS; s++) store_strip(arguments.output, pairs[s], token, consumer.sums[s]);
+        for (int s = 0; s < STRIPS; s++) store_strip(arguments.output, pairs[s], token, totals[s]);
         return;
     }
     if constexpr (ClusterSum::IN_RING) cluster_arrive();
     cluster_wait();
 #pragma unroll
-    for (int s = 0; s < STRIPS; s++) cluster.send(consumer.sums[s], first_fragments[s], owners[s], lane);
+    for (int s = 0; s < STRIPS; s++) cluster.send(shares[s], totals[s]);
     barrier_wait(cluster.arrived, 0);
 #pragma unroll
-    for (int s = 0; s < STRIPS; s++)
-        cluster.store_owned(arguments.output, pairs[s], token, first_fragments[s], owners[s], lane);
+    for (int s = 0; s < STRIPS; s++) cluster.store_owned(shares[s], arguments.output, pairs[s], token);
 }
 
 KERNEL(qk_matmul_arguments, QK_THREADS, QK_RESIDENT_BLOCKS) {
-    const int warp = warp_uniform(thread_index() / WARP), lane = thread_index() % WARP;
+    const int warp = warp_uniform(thread_index() / WARP) & 31, lane = thread_index() & (WARP - 1);
     const BlockPlace place(arguments);
     const Ring ring(arguments.stages);
     const ClusterSum cluster(ring, arguments.split, place.rank);
@@ -60,6 +66,7 @@ KERNEL(qk_matmul_arguments, QK_THREADS, QK_RESIDENT_BLOCKS) {
         if (warp == N_WARPS && lane == 0) Producer{arguments, place, ring}.run();
     } else {
         if constexpr (BORROW_REGISTERS) registers_grow<232>();
-        consume(arguments, place, ring, cluster, warp, lane);
+        Consumer consumer = {arguments, place, ring, warp, lane};
+        consume(consumer, cluster);
     }
 }

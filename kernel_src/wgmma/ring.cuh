@@ -1,13 +1,14 @@
 // The wgmma loop's shared memory, and the thread that fills it.
 #pragma once
+#include "decode/table.cuh"
 #include "ptx/barrier.cuh"
 #include "ptx/bulk_copy.cuh"
 #include "ptx/overlap.cuh"
 #include "tiling.cuh"
 
 constexpr int BLOCK_TILES = BLOCK_STRIPS / QK_TILE_STRIPS, W_STAGE_BYTES = BLOCK_TILES * TILE_BYTES;
-// A tile of x is two slabs, since a swizzled row is at most 128 bytes.
-constexpr int SLAB_K = 64, SLAB_BYTES = X_TILE_BYTES / 2;
+// A swizzled row is at most 128 bytes, so a tile of 16-bit x is two slabs.
+constexpr int SLABS = X_BYTES, SLAB_K = QK_TILE_K / SLABS, SLAB_BYTES = X_TILE_BYTES / SLABS;
 
 struct RingPosition {
     int stage = 0;
@@ -20,21 +21,26 @@ struct RingPosition {
     }
 };
 
-// In order: x's stages, which need 1024-byte alignment; the weights' stages; a full and an empty barrier for each.
+// In order: the code table; x's stages, which need 1024-byte alignment; the weights' stages; a full and an empty
+// barrier for each; and two more barriers.
 struct Ring {
-    SharedAddress start, weights_start, barriers, end;
+    SharedAddress start, weights_start, barriers;
     int stages;
 
     DEVICE explicit Ring(int depth)
-        : start(shared_base()), weights_start(start + depth * X_TILE_BYTES),
-          barriers(weights_start + depth * W_STAGE_BYTES), end(barriers + depth * 16), stages(depth) {}
+        : start(shared_base() + TABLE_BYTES), weights_start(start + depth * X_TILE_BYTES),
+          barriers(weights_start + depth * W_STAGE_BYTES), stages(depth) {}
 
     DEVICE SharedAddress x(int stage) const { return start + stage * X_TILE_BYTES; }
     DEVICE SharedAddress weights(int stage) const { return weights_start + stage * W_STAGE_BYTES; }
     DEVICE SharedAddress full(int stage) const { return barriers + stage * 16; }
     DEVICE SharedAddress empty(int stage) const { return full(stage) + 8; }
+    DEVICE SharedAddress parts_arrived() const { return barriers + stages * 16; }
+    DEVICE SharedAddress table_filled() const { return parts_arrived() + 8; }
+    DEVICE SharedAddress end() const { return parts_arrived() + 16; }
 
     DEVICE void init_barriers(int lane) const {
+        if (TABLE_BYTES > 0 && lane == 0) barrier_init(table_filled(), N_WARPS * WARP);
         for (int stage = lane; stage < stages; stage += WARP) {
             barrier_init(full(stage), 1);
             barrier_init(empty(stage), N_WARPS);
@@ -54,7 +60,7 @@ struct Producer {
 #pragma unroll
         for (int t = 0; t < BLOCK_TILES; t++) {
             const int strip = existing_strip(weights, place.strip + t * QK_TILE_STRIPS);
-            const char *tile = weights.bytes + strip_offset(strip, place.k_tile, weights.k_tiles);
+            const char *tile = weights.tiles + strip_offset(strip, place.k_tile, weights.k_tiles);
             bulk_copy(ring.weights(stage) + t * TILE_BYTES, tile + (i64)step * TILE_BYTES, TILE_BYTES, ring.full(stage),
                       policy);
         }
@@ -62,7 +68,7 @@ struct Producer {
 
     DEVICE void load_x(int step, int stage) const {
 #pragma unroll
-        for (int slab = 0; slab < 2; slab++)
+        for (int slab = 0; slab < SLABS; slab++)
             tensor_copy(ring.x(stage) + slab * SLAB_BYTES, arguments.x_map,
                         (place.k_tile + step) * QK_TILE_K + slab * SLAB_K, place.token, ring.full(stage));
     }

@@ -8,6 +8,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 /* A constant and its mark in the name are written together, so that neither can be forgotten. */
 typedef struct preamble {
@@ -43,21 +44,33 @@ static void define_type(preamble *out, const char *constant, const char *mark, q
 }
 
 static void describe_layout(preamble *out, const qk_problem *problem) {
+    static const char *const zeros[] = {"", "", "_zint", "_zfloat", "_zoffset"};
     const qk_packing packing = qk_packing_of(problem);
-    add_to_name(out, "_%s", qk_type_name(problem->weight));
+    define_type(out, "CODE_TYPE", "", packing.code);
     define(out, "TILE_GROUPS", packing.tile_groups);
     if (packing.tile_groups) add_to_name(out, "_g%d", QK_TILE_K / packing.tile_groups);
     else add_to_name(out, "_row");
-    define_type(out, "SCALE_TYPE", "s", problem->scale_type);
-    define_flag(out, "STORED_ZEROS", "zint", problem->zeros == QK_ZEROS_INT);
+    define_type(out, "SCALE_TYPE", "s", packing.scale_type);
+    define(out, "ZEROS", (int)problem->zeros);
+    add_to_name(out, "%s", zeros[problem->zeros]);
+    define(out, "X_BYTES", packing.x_bytes);
     define(out, "STRIP_BYTES", packing.strip_bytes);
 }
 
-static void describe_decoder(preamble *out, const qk_problem *problem, qk_type activation) {
+static void describe_decoder(preamble *out, const qk_problem *problem) {
     describe_layout(out, problem);
-    if (problem->zeros == QK_ZEROS_INT) define(out, "CONSTANT_ZERO", 0);
-    else define_named(out, "CONSTANT_ZERO", "z", problem->zero);
-    define_type(out, "ACTIVATION", "x", activation);
+    define(out, "CONSTANT_ZERO", problem->zero);
+    if (problem->zero) add_to_name(out, "_z%s%d", problem->zero < 0 ? "minus" : "", abs(problem->zero));
+    define_type(out, "ACTIVATION", "x", problem->activation);
+    define_flag(out, "X_BLOCK_SCALES", "xblocks", problem->x_scales == QK_X_SCALES_BLOCK);
+    define_flag(out, "F16_ACCUMULATE", "acc16", problem->flags & QK_OP_F16_ACCUMULATE);
+}
+
+static void describe_epilogue(preamble *out, const qk_problem *problem) {
+    static const char *const gates[] = {"", "_silu", "_gelu", "_gelutanh"};
+    define_type(out, "OUTPUT", "y", problem->output);
+    define(out, "GATE", (int)problem->gate);
+    add_to_name(out, "%s", gates[problem->gate]);
 }
 
 /* The operands are the sums, four registers of weights, x's descriptor, and whether to add. */
@@ -74,8 +87,8 @@ static void list_wgmma_operands(qk_text *text, int tokens) {
 static const char *describe_matmul(preamble *out, const qk_problem *problem, const qk_tiling *tiling) {
     const bool wgmma = problem->backend == QK_BACKEND_WGMMA;
     add_to_name(out, wgmma ? "qk_wgmma" : "qk_mma");
-    describe_decoder(out, problem, problem->activation);
-    define_type(out, "OUTPUT", "y", problem->output);
+    describe_decoder(out, problem);
+    describe_epilogue(out, problem);
     define_named(out, "TOKENS", "tokens", tiling->tokens);
     define_named(out, "STRIPS", "strips", tiling->strips);
     define_named(out, "N_WARPS", "warps", tiling->n_warps);
@@ -87,28 +100,35 @@ static const char *describe_matmul(preamble *out, const qk_problem *problem, con
     }
     define_named(out, "K_WARPS", "teams", tiling->k_warps);
     define_named(out, "STAGES", "stages", tiling->stages);
-    define_flag(out, "F16_ACCUMULATE", "acc16", problem->flags & QK_OP_F16_ACCUMULATE);
     return "mma/kernel.cuh";
 }
 
 /* Returns the file with the entry point. */
 static const char *describe(preamble *out, const qk_kernel_spec *spec) {
+    const qk_problem *problem = &spec->problem;
+    const int x_bits = qk_type_bits(problem->activation);
     switch (spec->kind) {
     case QK_KERNEL_FINISH:
         add_to_name(out, "qk_finish");
-        define_type(out, "OUTPUT", "y", spec->problem.output);
+        describe_epilogue(out, problem);
         return "mma/finish.cuh";
     case QK_KERNEL_PACK:
-        add_to_name(out, "qk_pack");
-        describe_layout(out, &spec->problem);
-        return "pack.cuh";
-    case QK_KERNEL_DEQUANTIZE:
-        add_to_name(out, "qk_dequantize");
-        describe_decoder(out, &spec->problem, spec->problem.activation);
-        return "dequantize.cuh";
+    case QK_KERNEL_UNPACK:
+        add_to_name(out, "qk_%s_for%d", spec->kind == QK_KERNEL_PACK ? "pack" : "unpack", x_bits);
+        describe_layout(out, problem);
+        return spec->kind == QK_KERNEL_PACK ? "packing/pack.cuh" : "packing/unpack.cuh";
+    case QK_KERNEL_GATHER:
+        add_to_name(out, "qk_gather%d", x_bits);
+        define(out, "X_BYTES", x_bits / 8);
+        return "gather.cuh";
+    case QK_KERNEL_QUANTIZE_X:
+        add_to_name(out, "qk_quantize");
+        define_type(out, "ACTIVATION", "x", problem->activation);
+        return "quantize/activations.cuh";
+    case QK_KERNEL_QUANTIZE: add_to_name(out, "qk_quantize_weights"); return "quantize/weights.cuh";
     case QK_KERNEL_MATMUL: break;
     }
-    return describe_matmul(out, &spec->problem, &spec->tiling);
+    return describe_matmul(out, problem, &spec->tiling);
 }
 
 void qk_kernel_name(const qk_kernel_spec *spec, char name[QK_KERNEL_NAME_BYTES]) {

@@ -8,11 +8,14 @@ typedef enum qk_kernel_kind {
     QK_KERNEL_MATMUL,
     QK_KERNEL_FINISH, /* adds the parts of an mma launch that split K */
     QK_KERNEL_PACK,
-    QK_KERNEL_DEQUANTIZE
+    QK_KERNEL_UNPACK, /* also dequantises */
+    QK_KERNEL_GATHER,
+    QK_KERNEL_QUANTIZE_X,
+    QK_KERNEL_QUANTIZE
 } qk_kernel_kind;
 
 /* Threads in a block of every kernel but the matmul. */
-enum { QK_HELPER_THREADS = 256, QK_KERNEL_NAME_BYTES = 128 };
+enum { QK_HELPER_THREADS = 256, QK_KERNEL_NAME_BYTES = 160 };
 
 typedef struct qk_kernel_spec {
     qk_kernel_kind kind;

@@ -1,6 +1,7 @@
 #include "plan/geometry.h"
 
 #include "base/integers.h"
+#include "base/numbers.h"
 #include "problem/packed.h"
 
 #include <inttypes.h>
@@ -10,7 +11,9 @@ enum { WARP = 32, FRAGMENT_BYTES = 512, MAX_WORKSPACE_BYTES = 16 << 20 };
 static bool uses_wgmma(const qk_problem *problem) { return problem->backend == QK_BACKEND_WGMMA; }
 static int block_strips(const qk_tiling *tiling) { return tiling->strips * tiling->n_warps; }
 static int block_fragments(const qk_tiling *tiling) { return block_strips(tiling) * tiling->tokens / 8; }
-static int thread_sums(const qk_tiling *tiling) { return tiling->strips * tiling->tokens / 2; }
+static int thread_sums(const qk_tiling *tiling) {
+    return tiling->strips * tiling->tokens / (tiling->scale_on_sums ? 1 : 2);
+}
 
 bool qk_tiling_equal(const qk_tiling *a, const qk_tiling *b) {
     return a->tokens == b->tokens && a->strips == b->strips && a->n_warps == b->n_warps && a->k_warps == b->k_warps &&
@@ -24,10 +27,14 @@ int qk_tiling_threads(const qk_problem *problem, const qk_tiling *tiling) {
 }
 
 static int registers_needed(const qk_problem *problem, const qk_tiling *tiling) {
-    const int groups = (int)qk_max(qk_packing_of(problem).tile_groups, 1);
-    const int for_strip = 44 + groups * (problem->zeros == QK_ZEROS_INT ? 2 : 1);
-    const int sums = thread_sums(tiling) * (tiling->scale_on_sums ? 2 : 1);
-    return (int)qk_round_up(sums + tiling->strips * for_strip + (uses_wgmma(problem) ? 24 : 56), 8);
+    const qk_packing packing = qk_packing_of(problem);
+    const int operands = 16 * packing.x_bytes, codes = 2 * qk_type_bits(packing.code);
+    const int groups = 4 + packing.group_bytes / 16 + (packing.scale_type == QK_LUT8 ? 16 : 0);
+    const int token_scales = problem->x_scales == QK_X_SCALES_BLOCK ? tiling->tokens / 4
+                             : packing.x_bytes == 1                 ? 16
+                                                                    : 0;
+    const int needed = thread_sums(tiling) + tiling->strips * (operands + codes + groups) + token_scales;
+    return (int)qk_round_up(needed + (uses_wgmma(problem) ? 24 : 56), 8);
 }
 
 int qk_tiling_resident_blocks(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling) {
@@ -38,9 +45,28 @@ int qk_tiling_resident_blocks(const qk_problem *problem, const qk_target *target
 
 bool qk_tiling_parts_in_ring(const qk_tiling *tiling) { return block_fragments(tiling) > 16; }
 
+/* 8-bit operands have no room for a scale, and Hopper adds FP8 products in fewer bits than fp32. */
+bool qk_must_scale_sums(const qk_problem *problem) {
+    return qk_has_8_bit_x(problem) && (problem->group_size != QK_WHOLE_ROW || problem->activation == QK_E4M3 ||
+                                       problem->x_scales == QK_X_SCALES_BLOCK);
+}
+
+/* Unscaled weights could overflow fp16 sums. */
+bool qk_may_scale_sums(const qk_problem *problem) {
+    if (qk_has_8_bit_x(problem)) return qk_must_scale_sums(problem);
+    return qk_packing_of(problem).tile_groups == 1 && problem->zeros <= QK_ZEROS_INT &&
+           !(problem->flags & QK_OP_F16_ACCUMULATE);
+}
+
+int qk_table_bytes(const qk_problem *problem) {
+    const int entries = qk_packing_of(problem).table_entries;
+    return (int)qk_round_up(entries * (entries > WARP ? WARP * INT64_C(4) : 4), 1024);
+}
+
 int qk_stage_bytes(const qk_problem *problem, const qk_tiling *tiling) {
-    const int x_bytes = tiling->tokens * QK_TILE_K * 2;
-    return tiling->k_warps * (x_bytes + block_strips(tiling) * qk_packing_of(problem).strip_bytes);
+    const qk_packing packing = qk_packing_of(problem);
+    return tiling->k_warps *
+           (tiling->tokens * QK_TILE_K * packing.x_bytes + block_strips(tiling) * packing.strip_bytes);
 }
 
 static int64_t cluster_parts_bytes(const qk_plan *plan) {
@@ -49,7 +75,7 @@ static int64_t cluster_parts_bytes(const qk_plan *plan) {
 
 int qk_shared_bytes(const qk_problem *problem, const qk_plan *plan) {
     const qk_tiling *tiling = &plan->tiling;
-    const int ring = plan->stages * qk_stage_bytes(problem, tiling);
+    const int ring = qk_table_bytes(problem) + plan->stages * qk_stage_bytes(problem, tiling);
     if (!uses_wgmma(problem)) {
         const int parts = tiling->k_warps > 1 ? tiling->k_warps * block_fragments(tiling) * FRAGMENT_BYTES : 0;
         return (int)qk_max(ring, parts);
@@ -79,13 +105,24 @@ static int64_t partial_sums_bytes(const qk_problem *problem, int split, int64_t 
     return qk_min(m, MAX_WORKSPACE_BYTES) * qk_round_up(problem->n, QK_TILE_N) * split * (int64_t)sizeof(float);
 }
 
-size_t qk_plan_workspace(const qk_problem *problem, const qk_plan *plan, int64_t m) {
-    return uses_wgmma(problem) || plan->split == 1 ? 0 : (size_t)partial_sums_bytes(problem, plan->split, m);
+size_t qk_gathered_bytes(const qk_problem *problem, int64_t m) {
+    if (!(problem->flags & QK_OP_ACT_ORDER)) return 0;
+    const qk_packing packing = qk_packing_of(problem);
+    return (size_t)(qk_min(m, QK_MAX_EXTENT) * packing.k * packing.x_bytes);
+}
+
+size_t qk_partial_sums_limit(const qk_problem *problem, int64_t max_m) {
+    if (uses_wgmma(problem) || problem->flags & QK_OP_BATCH_INVARIANT || qk_packing_of(problem).k_tiles == 1) return 0;
+    return (size_t)qk_min(partial_sums_bytes(problem, QK_MAX_SPLIT, max_m), MAX_WORKSPACE_BYTES);
 }
 
 size_t qk_workspace_limit(const qk_problem *problem, int64_t max_m) {
-    if (uses_wgmma(problem) || problem->flags & QK_OP_BATCH_INVARIANT || problem->k <= QK_TILE_K || max_m < 1) return 0;
-    return (size_t)qk_min(partial_sums_bytes(problem, QK_MAX_SPLIT, max_m), MAX_WORKSPACE_BYTES);
+    return max_m < 1 ? 0 : qk_gathered_bytes(problem, max_m) + qk_partial_sums_limit(problem, max_m);
+}
+
+size_t qk_plan_workspace(const qk_problem *problem, const qk_plan *plan, int64_t m) {
+    const bool split = !uses_wgmma(problem) && plan->split > 1;
+    return qk_gathered_bytes(problem, m) + (split ? (size_t)partial_sums_bytes(problem, plan->split, m) : 0);
 }
 
 static bool is_power_of_two_up_to(int value, int most) { return value >= 1 && value <= most && !(value & (value - 1)); }
@@ -94,7 +131,8 @@ static const char *tiling_fault(const qk_problem *problem, const qk_tiling *tili
     if (tiling->tokens < 8 || tiling->tokens > 256 || tiling->tokens % 8) return "tokens must be 8, 16, ... or 256";
     if (!is_power_of_two_up_to(tiling->strips, QK_TILE_STRIPS)) return "strips must be 1, 2 or 4";
     if (thread_sums(tiling) > 128) return "a thread has room for 128 sums";
-    if (tiling->scale_on_sums && qk_packing_of(problem).tile_groups != 1) return "sums are scaled once a tile";
+    if (tiling->scale_on_sums ? !qk_may_scale_sums(problem) : qk_must_scale_sums(problem))
+        return "the format's scales cannot be applied that way";
     if (uses_wgmma(problem)) {
         if (tiling->n_warps < 4 || tiling->n_warps > 16 || tiling->n_warps % 4) return "n_warps must be 4, 8, 12 or 16";
         return tiling->k_warps == 1 && tiling->stages == 0 ? NULL : "k_warps and a constant ring are for the mma loop";

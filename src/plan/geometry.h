@@ -13,6 +13,11 @@ int qk_tiling_resident_blocks(const qk_problem *problem, const qk_target *target
 /* Whether a cluster's partial sums overwrite the ring, rather than have memory of their own. */
 bool qk_tiling_parts_in_ring(const qk_tiling *tiling);
 
+/* Whether the format needs scale_on_sums, and whether it allows it. */
+bool qk_must_scale_sums(const qk_problem *problem);
+bool qk_may_scale_sums(const qk_problem *problem);
+
+int qk_table_bytes(const qk_problem *problem);
 int qk_stage_bytes(const qk_problem *problem, const qk_tiling *tiling);
 int qk_shared_bytes(const qk_problem *problem, const qk_plan *plan);
 
@@ -23,9 +28,12 @@ int64_t qk_block_count(const qk_problem *problem, const qk_plan *plan, int64_t m
 /* Rows of blocks that run together. */
 int qk_m_group(const qk_tiling *tiling, int64_t m);
 
-/* The workspace that a plan uses, and the most that any valid plan uses up to max_m. */
-size_t qk_plan_workspace(const qk_problem *problem, const qk_plan *plan, int64_t m);
+/* A workspace holds x gathered for act-order, and then the mma loop's partial sums. The limits are the most that any
+ * valid plan uses up to max_m. */
+size_t qk_gathered_bytes(const qk_problem *problem, int64_t m);
+size_t qk_partial_sums_limit(const qk_problem *problem, int64_t max_m);
 size_t qk_workspace_limit(const qk_problem *problem, int64_t max_m);
+size_t qk_plan_workspace(const qk_problem *problem, const qk_plan *plan, int64_t m);
 
 /* qk_check_plan without the message: NULL if the plan can run, else why not. */
 const char *qk_plan_fault(const qk_problem *problem, const qk_target *target, const qk_plan *plan, int64_t m);

@@ -1,6 +1,6 @@
 /* Which kernels an op has. */
+#include "base/integers.h"
 #include "plan/geometry.h"
-#include "problem/packed.h"
 
 #define ANY_M QK_MAX_EXTENT
 
@@ -39,15 +39,16 @@ qk_status qk_choose_backend(qk_problem *problem, const qk_target *target) {
 /* False if the tiling cannot be made to suit the problem and the target. */
 static bool adapt(const qk_problem *problem, const qk_target *target, qk_tiling *tiling) {
     const bool invariant = problem->flags & QK_OP_BATCH_INVARIANT;
-    /* Unscaled weights could overflow fp16 sums. */
-    if (invariant || problem->flags & QK_OP_F16_ACCUMULATE || qk_packing_of(problem).tile_groups != 1)
-        tiling->scale_on_sums = false;
-    if (problem->backend == QK_BACKEND_WGMMA) return true;
-    if (invariant) tiling->k_warps = 1;
-    while (tiling->k_warps > 1 && 3 * qk_stage_bytes(problem, tiling) > target->shared_bytes) tiling->k_warps /= 2;
-    const int fitting = target->shared_bytes / qk_stage_bytes(problem, tiling);
-    if (tiling->stages > fitting) tiling->stages = fitting;
-    return tiling->stages >= 2;
+    tiling->scale_on_sums =
+        qk_must_scale_sums(problem) || (tiling->scale_on_sums && !invariant && qk_may_scale_sums(problem));
+    if (problem->backend == QK_BACKEND_MMA) {
+        const int room = target->shared_bytes - qk_table_bytes(problem);
+        if (invariant) tiling->k_warps = 1;
+        while (tiling->k_warps > 1 && 3 * qk_stage_bytes(problem, tiling) > room) tiling->k_warps /= 2;
+        tiling->stages = (int)qk_min(tiling->stages, room / qk_stage_bytes(problem, tiling));
+    }
+    const qk_plan simplest = {*tiling, 1, problem->backend == QK_BACKEND_MMA ? tiling->stages : 2};
+    return !qk_plan_fault(problem, target, &simplest, 1);
 }
 
 int qk_list_tilings(const qk_problem *problem, const qk_target *target, qk_tiling_range tilings[QK_MAX_TILINGS]) {

@@ -1,17 +1,99 @@
 #include "problem/packed.h"
 
 #include "base/integers.h"
+#include "base/numbers.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum { PAIRS = QK_STRIP_N / 2, ROW_FACTORS_BYTES = 16, SECOND_LEVEL_HEAD_BYTES = 1040 };
+
+/* Of an array with a stream of fields for each pair of channels. */
+static int array_bytes(int bits, int fields) {
+    return PAIRS * (bits * fields == 0 ? 0 : bits * fields <= 16 ? 2 : (bits * fields + 31) / 32 * 4);
+}
+
+static int group_bytes(const qk_problem *problem, qk_type scale_type, int groups) {
+    const bool float_zeros = problem->zeros == QK_ZEROS_FLOAT || problem->zeros == QK_ZEROS_OFFSET;
+    const int scale_bits = qk_type_bits(scale_type),
+              integer_bits = qk_type_bits(problem->weight) <= 4 && groups > 1 ? 4 : 8;
+    const int zero_bits = float_zeros ? scale_bits : problem->zeros == QK_ZEROS_INT ? integer_bits : 0;
+    const int supers = !qk_type_is_integer(scale_type) ? 0 : float_zeros ? 4 : 2;
+    return array_bytes(scale_bits, 2 * groups) + array_bytes(zero_bits, 2 * groups) + array_bytes(16, supers);
+}
+
+/* A shard holds a few members of many groups. Padding each to a whole group may then be far longer than cutting them
+ * into the shortest groups that a kernel has. Either length is the worst that any g_idx could need. */
+static void lay_out_act_order(const qk_problem *problem, qk_packing *packing) {
+    const int64_t shortest = 32 / packing->x_bytes, whole = problem->group_count * problem->group_size;
+    const int64_t cut = (problem->k + qk_min(problem->group_count, problem->k) * (shortest - 1)) / shortest * shortest;
+    const bool cutting = cut + cut / 4 < whole; /* short groups carry more scales */
+    packing->k = (int)(cutting ? cut : whole);
+    packing->group_size = (int)(cutting ? shortest : problem->group_size);
+}
+
+static void lay_out_regions(const qk_problem *problem, qk_packing *packing) {
+    const int64_t strips = (int64_t)packing->n_tiles * QK_TILE_STRIPS;
+    const int row_bytes = PAIRS * ROW_FACTORS_BYTES + (packing->tile_groups ? 0 : packing->group_bytes);
+    packing->rows_at = strips * packing->k_tiles * packing->strip_bytes;
+    packing->table_at = packing->rows_at + strips * row_bytes;
+    packing->second_level_at = packing->table_at + packing->table_entries * INT64_C(8);
+    packing->order_at = packing->second_level_at;
+    if (problem->scale_type == QK_LUT8)
+        packing->order_at += SECOND_LEVEL_HEAD_BYTES + 4 * qk_ceil_div(problem->n * problem->group_count, 256);
+    packing->bytes = packing->order_at;
+    if (problem->flags & QK_OP_ACT_ORDER) packing->bytes += 4 * ((int64_t)packing->k + packing->groups);
+}
 
 qk_packing qk_packing_of(const qk_problem *problem) {
     const bool whole_row = problem->group_size == QK_WHOLE_ROW;
-    const int group_bytes = QK_STRIP_N * (problem->zeros == QK_ZEROS_INT ? 3 : 2);
+    const int bits = qk_type_bits(problem->weight);
     qk_packing packing = {
+        .code = problem->weight == QK_NF4 || problem->weight == QK_IQ4_NL ? QK_LUT4 : problem->weight,
+        .scale_type = problem->scale_type == QK_TYPE_NONE ? QK_F32 : problem->scale_type,
+        .x_bytes = qk_has_8_bit_x(problem) ? 1 : 2,
+        .k = (int)problem->k,
+        .group_size = (int)(whole_row ? problem->k : problem->group_size),
         .n_tiles = (int)qk_ceil_div(problem->n, QK_TILE_N),
-        .k_tiles = (int)qk_ceil_div(problem->k, QK_TILE_K),
-        .tile_groups = whole_row ? 0 : (int)qk_ceil_div(QK_TILE_K, problem->group_size),
     };
-    packing.strip_bytes = QK_STRIP_N * QK_TILE_K / 2 + packing.tile_groups * group_bytes;
-    const int64_t row_bytes = (int64_t)packing.k_tiles * packing.strip_bytes + (whole_row ? group_bytes : 0);
-    packing.bytes = row_bytes * packing.n_tiles * QK_TILE_STRIPS;
+    if (problem->flags & QK_OP_ACT_ORDER) lay_out_act_order(problem, &packing);
+    packing.groups = (int)qk_ceil_div(packing.k, packing.group_size);
+    packing.k_tiles = (int)qk_ceil_div(packing.k, QK_TILE_K);
+    packing.tile_groups = whole_row ? 0 : (int)qk_ceil_div(QK_TILE_K, packing.group_size);
+    packing.group_bytes = group_bytes(problem, packing.scale_type, whole_row ? 1 : packing.tile_groups);
+    packing.strip_bytes = QK_STRIP_N * QK_TILE_K * bits / 8 + (whole_row ? 0 : packing.group_bytes);
+    if (qk_type_is_table(packing.code)) packing.table_entries = 1 << (bits == 8 ? 8 : 2 * bits);
+    lay_out_regions(problem, &packing);
     return packing;
+}
+
+static qk_status count_members(const qk_problem *problem, const int32_t *g_idx, int64_t *counts) {
+    for (int64_t k = 0; k < problem->k; k++) {
+        if (g_idx[k] < 0 || g_idx[k] >= problem->group_count)
+            return QK_FAIL(QK_ERR_SIZE, "g_idx[%" PRId64 "] is %d, but groups run from 0 to %" PRId64, k, (int)g_idx[k],
+                           problem->group_count - 1);
+        if (++counts[g_idx[k]] > problem->group_size)
+            return QK_FAIL(QK_ERR_SIZE, "g_idx gives group %d more than group_size, %" PRId64 ", members",
+                           (int)g_idx[k], problem->group_size);
+    }
+    return QK_OK;
+}
+
+qk_status qk_sort_groups(const qk_problem *problem, const int32_t *g_idx, int32_t *order) {
+    const qk_packing packing = qk_packing_of(problem);
+    int64_t *next = calloc((size_t)problem->group_count, sizeof *next); /* first each group's size */
+    if (!next) return QK_FAIL_MEMORY();
+    const qk_status status = count_members(problem, g_idx, next);
+    if (status == QK_OK) {
+        memset(order, 0xff, ((size_t)packing.k + (size_t)packing.groups) * sizeof *order);
+        int64_t packed_group = 0;
+        for (int32_t group = 0; group < problem->group_count; group++) {
+            const int64_t end = packed_group + qk_ceil_div(next[group], packing.group_size);
+            next[group] = packed_group * packing.group_size;
+            while (packed_group < end) order[packing.k + packed_group++] = group;
+        }
+        for (int32_t k = 0; k < problem->k; k++) order[next[g_idx[k]]++] = k;
+    }
+    free(next);
+    return status;
 }

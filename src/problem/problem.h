@@ -19,6 +19,10 @@ qk_status qk_problem_from_desc(const qk_op_desc *desc, qk_problem *problem);
 static inline int64_t qk_group_count(const qk_problem *problem) { return problem->group_count; }
 /* Channels of y. */
 static inline int64_t qk_output_width(const qk_problem *problem) { return problem->gate ? problem->n / 2 : problem->n; }
+/* The gate rows that stand before the up rows; 0 where they alternate, or there is no gate. */
+static inline int64_t qk_gate_rows(const qk_problem *problem) {
+    return problem->gate && !(problem->flags & QK_OP_GATE_INTERLEAVED) ? problem->n / 2 : 0;
+}
 static inline bool qk_has_8_bit_x(const qk_problem *problem) {
     return problem->activation == QK_INT8 || problem->activation == QK_E4M3;
 }

@@ -1,5 +1,6 @@
 #include "runtime/args.h"
 
+#include "base/integers.h"
 #include "base/numbers.h"
 #include "plan/geometry.h"
 #include "runtime/launch.h"
@@ -22,23 +23,45 @@ static qk_status settle_stride(const char *name, int64_t *stride, int64_t width,
     return QK_OK;
 }
 
-static qk_status check_matrices(const qk_problem *problem, qk_args *args) {
+static qk_status check_x(const qk_problem *problem, qk_args *args) {
+    const int64_t element = (int64_t)qk_type_bytes(problem->activation);
     QK_TRY(qk_check_pointer("x", args->x, 16));
-    QK_TRY(qk_check_pointer("weights", args->weights, 16));
-    QK_TRY(qk_check_pointer("y", args->y, qk_type_bytes(problem->output)));
-    if (args->bias) QK_TRY(qk_check_pointer("bias", args->bias, qk_type_bytes(problem->bias_type)));
+    if (args->x_stride == QK_AUTO) args->x_stride = qk_round_up(problem->k, 16 / element);
     QK_TRY(settle_stride("x_stride", &args->x_stride, problem->k, args->m, problem->activation));
-    QK_TRY(settle_stride("y_stride", &args->y_stride, problem->n, args->m, problem->output));
-    if (args->x_stride * (int64_t)qk_type_bytes(problem->activation) % 16 != 0)
+    if (args->x_stride * element % 16 != 0)
         return QK_FAIL(QK_ERR_MISALIGNED, "x_stride is %" PRId64 ", but a row of x must be a multiple of 16 bytes",
                        args->x_stride);
-    if (args->x == args->y) return QK_FAIL(QK_ERR_UNSUPPORTED, "x and y are both %p: it cannot work in place", args->x);
-    return QK_OK;
+    if (problem->x_scales) return qk_check_pointer("x_scales", args->x_scales, sizeof(float));
+    if (!args->x_scales) return QK_OK;
+    return QK_FAIL(QK_ERR_UNSUPPORTED, "x_scales is %p, but the op was made with QK_X_SCALES_NONE", args->x_scales);
 }
 
-static qk_status check_workspace(const qk_problem *problem, const qk_args *args) {
-    const size_t needed = qk_workspace_limit(problem, args->m);
-    if (!args->workspace || needed == 0) return QK_OK;
+static qk_status check_output(const qk_problem *problem, qk_args *args) {
+    const int64_t width = qk_output_width(problem);
+    QK_TRY(qk_check_pointer("y", args->y, qk_type_bytes(problem->output)));
+    QK_TRY(settle_stride("y_stride", &args->y_stride, width, args->m, problem->output));
+    if (args->x == args->y) return QK_FAIL(QK_ERR_UNSUPPORTED, "x and y are both %p: it cannot work in place", args->x);
+    if (problem->output == QK_INT32 && (args->bias || args->residual || args->scalar != 1))
+        return QK_FAIL(QK_ERR_UNSUPPORTED, "output int32 takes no bias, residual or scalar: use output f32");
+    if (args->bias) QK_TRY(qk_check_pointer("bias", args->bias, qk_type_bytes(problem->bias_type)));
+    if (!args->residual) {
+        args->residual_stride = 0;
+        return QK_OK;
+    }
+    QK_TRY(qk_check_pointer("residual", args->residual, qk_type_bytes(problem->output)));
+    if (args->residual_stride == QK_AUTO) args->residual_stride = args->y_stride;
+    if (args->residual == args->y && args->residual_stride != args->y_stride)
+        return QK_FAIL(QK_ERR_SIZE, "residual_stride is %" PRId64 ", but the residual is y, whose stride is %" PRId64,
+                       args->residual_stride, args->y_stride);
+    return settle_stride("residual_stride", &args->residual_stride, width, args->m, problem->output);
+}
+
+static qk_status check_workspace(const qk_op *op, const qk_args *args) {
+    if (!op->gather && !(op->finish && args->workspace)) return QK_OK;
+    const size_t needed = qk_workspace_limit(&op->problem, args->m);
+    if (!args->workspace)
+        return QK_FAIL(QK_ERR_WORKSPACE, "workspace is NULL, but act-order needs %zu bytes for %" PRId64 " tokens",
+                       needed, args->m);
     QK_TRY(qk_check_pointer("workspace", args->workspace, 16));
     if (args->workspace_bytes >= needed) return QK_OK;
     return QK_FAIL(QK_ERR_WORKSPACE, "workspace_bytes is %zu, but %" PRId64 " tokens need %zu", args->workspace_bytes,
@@ -57,6 +80,8 @@ qk_status qk_read_args(const qk_op *op, const qk_args *args, qk_args *settled) {
         return QK_FAIL(QK_ERR_ENUM, "flags is 0x%" PRIx64 ", which has bits that are no QK_ARGS_* flag",
                        settled->flags);
     if (settled->m == 0) return QK_OK;
-    QK_TRY(check_matrices(&op->problem, settled));
-    return check_workspace(&op->problem, settled);
+    QK_TRY(check_x(&op->problem, settled));
+    QK_TRY(qk_check_pointer("weights", settled->weights, 16));
+    QK_TRY(check_output(&op->problem, settled));
+    return check_workspace(op, settled);
 }

@@ -98,7 +98,7 @@ static qk_status load_locked(qk_kernel *kernel, bool late) {
     qk_context *context = kernel->context;
     const qk_kernel_spec *spec = &kernel->spec;
     const bool matmul = !kernel->custom_source && spec->kind == QK_KERNEL_MATMUL;
-    const int shared_bytes = matmul ? context->target.shared_bytes : 0;
+    const int shared_bytes = matmul || spec->kind == QK_KERNEL_GATHER ? context->target.shared_bytes : 0;
     if (!kernel->loaded.library)
         QK_TRY(qk_device_load(&context->device, kernel->binary.bytes, kernel->name, shared_bytes, &kernel->loaded));
     if (matmul && spec->problem.backend == QK_BACKEND_WGMMA)

@@ -15,11 +15,15 @@ typedef struct qk_grid {
 /* Fills in all but the arguments. */
 void qk_launch_configure(qk_launch *launch, const qk_kernel *kernel, const qk_grid *grid, qk_stream stream);
 qk_status qk_launch_run(const qk_op *op, qk_launch *launch);
+/* The two together. */
+qk_status qk_launch_kernel(const qk_op *op, const qk_kernel *kernel, const qk_grid *grid, const void *arguments,
+                           size_t size, qk_stream stream);
+/* For a kernel whose threads loop over `items`, so that the grid need only fill the card. */
+qk_status qk_launch_looping(const qk_op *op, const qk_kernel *kernel, int64_t items, const void *arguments, size_t size,
+                            qk_stream stream);
 
 qk_status qk_check_pointer(const char *name, const void *pointer, size_t alignment);
 
-static inline qk_packed_weights qk_packed_weights_at(const qk_op *op, const void *packed) {
-    return (qk_packed_weights){packed, op->packing.n_tiles, op->packing.k_tiles};
-}
+qk_packed_weights qk_packed_weights_at(const qk_op *op, const void *packed);
 
 #endif

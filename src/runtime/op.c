@@ -16,10 +16,15 @@ static qk_status add_kernel(qk_op *op, qk_kernel_kind kind, const qk_tiling_rang
 
 /* The one list that launches, qk_op_prepare and warm-up all go by. */
 static qk_status list_kernels(qk_op *op) {
+    const qk_problem *problem = &op->problem;
     const qk_tiling_range always = {.min_m = 0, .max_m = QK_MAX_EXTENT};
     QK_TRY(add_kernel(op, QK_KERNEL_PACK, &always, &op->pack));
-    QK_TRY(add_kernel(op, QK_KERNEL_DEQUANTIZE, &always, &op->dequantize));
-    if (qk_workspace_limit(&op->problem, 1) > 0) QK_TRY(add_kernel(op, QK_KERNEL_FINISH, &always, &op->finish));
+    QK_TRY(add_kernel(op, QK_KERNEL_UNPACK, &always, &op->unpack));
+    if (qk_partial_sums_limit(problem, 1) > 0) QK_TRY(add_kernel(op, QK_KERNEL_FINISH, &always, &op->finish));
+    if (problem->flags & QK_OP_ACT_ORDER) QK_TRY(add_kernel(op, QK_KERNEL_GATHER, &always, &op->gather));
+    if (qk_has_8_bit_x(problem)) QK_TRY(add_kernel(op, QK_KERNEL_QUANTIZE_X, &always, &op->quantize_x));
+    const qk_kernel_spec quantize = {.kind = QK_KERNEL_QUANTIZE, .problem = *problem}; /* no server needs it */
+    QK_TRY(qk_kernel_for(op->context, &quantize, &op->quantize));
     qk_tiling_range tilings[QK_MAX_TILINGS];
     const int count = qk_list_tilings(&op->problem, &op->context->target, tilings);
     qk_kernel *matmul = NULL;
@@ -85,8 +90,18 @@ size_t qk_packed_size(const qk_op *op) { return op ? (size_t)op->packing.bytes :
 uint64_t qk_packed_layout_id(const qk_op *op) {
     if (!op) return 0;
     const qk_problem *problem = &op->problem;
-    const int64_t fields[] = {problem->n,          problem->k,     problem->weight,
-                              problem->group_size, problem->zeros, problem->scale_type};
+    const int64_t fields[] = {problem->n,
+                              problem->k,
+                              problem->weight,
+                              problem->group_size,
+                              problem->zeros,
+                              problem->scale_type,
+                              problem->group_channels,
+                              problem->group_count,
+                              problem->global_scales,
+                              op->packing.x_bytes,
+                              qk_gate_rows(problem),
+                              (int64_t)(problem->flags & (QK_OP_ACT_ORDER | QK_OP_PAIR_TABLE))};
     return XXH3_64bits(fields, sizeof fields);
 }
 

@@ -20,9 +20,10 @@ struct qk_op {
     qk_context *context;
     qk_problem problem;
     qk_packing packing;
-    qk_op_kernel kernels[QK_MAX_TILINGS + 3];
+    qk_op_kernel kernels[QK_MAX_TILINGS + 5];
     int kernel_count;
-    qk_kernel *pack, *dequantize, *finish;
+    qk_kernel *pack, *unpack, *quantize;
+    qk_kernel *finish, *gather, *quantize_x; /* NULL where the op has no use for them */
     /* By bucket of M. The second table serves the mma loop where it is given no workspace. */
     qk_route routes[QK_BUCKETS], unsplit_routes[QK_BUCKETS];
 };

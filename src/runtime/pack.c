@@ -1,70 +1,95 @@
 /* Into the packed layout, and out of it. */
-#include "base/integers.h"
 #include "base/numbers.h"
+#include "problem/tables.h"
 #include "runtime/launch.h"
+#include "runtime/source.h"
 
-/* These kernels loop over their work, so the grid need only fill the card. */
-static qk_status launch_helper(const qk_op *op, const qk_kernel *kernel, int64_t threads, const void *arguments,
-                               size_t size, qk_stream stream) {
-    const qk_grid grid = {.blocks = qk_min(qk_ceil_div(threads, QK_HELPER_THREADS), 1 << 16),
-                          .threads = QK_HELPER_THREADS};
-    qk_launch launch;
-    memcpy(launch.arguments, arguments, size);
-    qk_launch_configure(&launch, kernel, &grid, stream);
-    return qk_launch_run(op, &launch);
+#include <stdlib.h>
+
+_Static_assert(QK_MAX_ROW_PARTS == QK_MAX_GLOBAL_SCALES, "the kernels must have room for every part");
+
+static char *if_sized(const void *tensor, size_t size) { return size ? (char *)tensor : NULL; }
+
+static qk_status describe_tensors(const qk_problem *problem, const qk_source *source, const qk_source_sizes *sizes,
+                                  qk_tensors *tensors) {
+    *tensors = (qk_tensors){.codes = (char *)source->codes,
+                            .scales = if_sized(source->scales, sizes->scales),
+                            .zeros = if_sized(source->zeros, sizes->zeros),
+                            .table = if_sized(source->table, sizes->table),
+                            .super_scales = if_sized(source->super_scales, sizes->super_scales),
+                            .super_zeros = if_sized(source->super_zeros, sizes->super_zeros),
+                            .scale_table = if_sized(source->scale_table, sizes->scale_table),
+                            .global_scales = if_sized(source->global_scales, sizes->global_scales),
+                            .layout = (int)source->layout,
+                            .k = (int)problem->k,
+                            .groups = (int)problem->group_count,
+                            .group_channels = (int)problem->group_channels,
+                            .pair_table = (problem->flags & QK_OP_PAIR_TABLE) != 0};
+    return tensors->global_scales ? qk_part_ends(problem, source, tensors->part_ends) : QK_OK;
 }
 
-static qk_status check_source(const qk_problem *problem, const qk_source *source) {
-    qk_source_sizes sizes;
-    QK_TRY(qk_source_sizes_of(problem, source->layout, &sizes));
-    const size_t word = source->layout == QK_LAYOUT_PLAIN ? 1 : 4;
-    QK_TRY(qk_check_pointer("source.codes", source->codes, word));
-    QK_TRY(qk_check_pointer("source.scales", source->scales, qk_type_bytes(problem->scale_type)));
-    return sizes.zeros ? qk_check_pointer("source.zeros", source->zeros, word) : QK_OK;
+/* The driver has staged pageable memory by the time that the copy returns. */
+static qk_status upload_order(const qk_op *op, const int32_t *g_idx, void *packed, qk_stream stream) {
+    const qk_driver *driver = op->context->device.driver;
+    const size_t bytes = (size_t)(op->packing.bytes - op->packing.order_at);
+    QK_REQUIRE(g_idx);
+    int32_t *order = malloc(bytes);
+    if (!order) return QK_FAIL_MEMORY();
+    qk_status status = qk_sort_groups(&op->problem, g_idx, order);
+    if (status == QK_OK)
+        status =
+            QK_CUDA(driver, MemcpyHtoDAsync, (CUdeviceptr)packed + (size_t)op->packing.order_at, order, bytes, stream);
+    free(order);
+    return status;
 }
 
 qk_status qk_pack(qk_op *op, const qk_source *source, void *packed, qk_stream stream) {
-    QK_REQUIRE(op);
-    QK_REQUIRE(source);
-    const qk_problem *problem = &op->problem;
-    qk_source from = qk_source_for(QK_LAYOUT_PLAIN, NULL, NULL, NULL);
-    QK_TRY(qk_read_struct("qk_source", source, &from, offsetof(qk_source, zeros), sizeof from));
-    QK_TRY(check_source(problem, &from));
+    qk_source from;
+    qk_source_sizes sizes;
+    QK_TRY(qk_read_source(op, source, &from, &sizes));
     QK_TRY(qk_check_pointer("packed", packed, 16));
+    qk_pack_arguments arguments = {.weights = qk_packed_weights_at(op, packed),
+                                   .words = op->packing.order_at / 4,
+                                   .scale_offset = (float)from.scale_offset};
+    QK_TRY(describe_tensors(&op->problem, &from, &sizes, &arguments.source));
+    const float *table = qk_builtin_table(op->problem.weight);
+    if (table) memcpy(arguments.builtin_table, table, sizeof arguments.builtin_table);
     QK_TRY(qk_context_check_device(op->context));
     QK_TRY(qk_kernel_require(op->pack, qk_op_blocking_policy(op)));
-    qk_pack_arguments arguments = {
-        .codes = from.codes,
-        .scales = from.scales,
-        .zeros = from.zeros,
-        .packed = packed,
-        .words = op->packing.bytes / 4,
-        .layout = (int)from.layout,
-        .n = (int)problem->n,
-        .k = (int)problem->k,
-        .n_tiles = op->packing.n_tiles,
-        .k_tiles = op->packing.k_tiles,
-        .group_size = (int)(problem->group_size == QK_WHOLE_ROW ? problem->k : problem->group_size),
-        .groups = (int)qk_group_count(problem),
-    };
-    QK_TRY(launch_helper(op, op->pack, arguments.words, &arguments, sizeof arguments, stream));
+    if (op->problem.flags & QK_OP_ACT_ORDER) QK_TRY(upload_order(op, from.g_idx, packed, stream));
+    QK_TRY(qk_launch_looping(op, op->pack, arguments.words, &arguments, sizeof arguments, stream));
     /* A matmul reads its weights before the kernel ahead of it has flushed its writes. An empty launch in between
      * starts only once the packing is complete. */
     arguments.words = 0;
-    return launch_helper(op, op->pack, 1, &arguments, sizeof arguments, stream);
+    return qk_launch_looping(op, op->pack, 1, &arguments, sizeof arguments, stream);
+}
+
+static qk_status launch_unpack(qk_op *op, const void *packed, qk_unpack_arguments *arguments, qk_stream stream) {
+    QK_TRY(qk_check_pointer("packed", packed, 16));
+    QK_TRY(qk_context_check_device(op->context));
+    QK_TRY(qk_kernel_require(op->unpack, qk_op_blocking_policy(op)));
+    arguments->weights = qk_packed_weights_at(op, packed);
+    arguments->constant_zero = op->problem.zero;
+    return qk_launch_looping(op, op->unpack, op->problem.n * op->packing.k, arguments, sizeof *arguments, stream);
+}
+
+qk_status qk_unpack(qk_op *op, const void *packed, const qk_source *plain, qk_stream stream) {
+    qk_source to;
+    qk_source_sizes sizes;
+    qk_unpack_arguments arguments = {0};
+    QK_TRY(qk_read_partial_source(op, plain, &to, &sizes));
+    if (to.layout != QK_LAYOUT_PLAIN)
+        return QK_FAIL(QK_ERR_UNSUPPORTED, "layout is %d, but qk_unpack writes QK_LAYOUT_PLAIN", (int)to.layout);
+    QK_TRY(describe_tensors(&op->problem, &to, &sizes, &arguments.plain));
+    return launch_unpack(op, packed, &arguments, stream);
 }
 
 qk_status qk_dequantize(qk_op *op, const void *packed, qk_type type, void *dense, qk_stream stream) {
     QK_REQUIRE(op);
     if (!qk_type_name(type)) return QK_FAIL(QK_ERR_ENUM, "type is %d, which is no qk_type", (int)type);
-    if (type != QK_F16 && type != QK_BF16 && type != QK_F32)
+    if (!qk_type_is_wide_float(type))
         return QK_FAIL(QK_ERR_UNSUPPORTED, "type cannot be %s: use f16, bf16 or f32", qk_type_name(type));
-    QK_TRY(qk_check_pointer("packed", packed, 16));
     QK_TRY(qk_check_pointer("dense", dense, qk_type_bytes(type)));
-    QK_TRY(qk_context_check_device(op->context));
-    QK_TRY(qk_kernel_require(op->dequantize, qk_op_blocking_policy(op)));
-    const qk_dequantize_arguments arguments = {qk_packed_weights_at(op, packed), dense, (int)type, (int)op->problem.n,
-                                               (int)op->problem.k};
-    const int64_t strips = (int64_t)op->packing.n_tiles * op->packing.k_tiles * QK_TILE_STRIPS;
-    return launch_helper(op, op->dequantize, strips * 32, &arguments, sizeof arguments, stream);
+    qk_unpack_arguments arguments = {.plain.k = (int)op->problem.k, .dense = dense, .dense_type = (int)type};
+    return launch_unpack(op, packed, &arguments, stream);
 }

@@ -22,7 +22,7 @@ qk_status qk_op_store_tuning(qk_op *op, int64_t m, const qk_plan *plan, double m
 
 /* All that cuLaunchKernelEx needs for one kernel. It points into itself, so it cannot be copied. */
 typedef struct qk_launch {
-    _Alignas(128) unsigned char arguments[256];
+    _Alignas(128) unsigned char arguments[512];
     CUlaunchConfig config;
     CUlaunchAttribute attributes[2];
     CUfunction function;

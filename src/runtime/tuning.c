@@ -7,19 +7,20 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { KEY_BYTES = 256 };
+enum { KEY_BYTES = 320 };
 
-/* Stored rows are found by this text, so what it says for an existing kind of problem must never change. */
-static void problem_key(const qk_problem *problem, char key[KEY_BYTES]) {
-    char zeros[16] = "int";
-    if (problem->zeros == QK_ZEROS_CONSTANT) (void)snprintf(zeros, sizeof zeros, "%d", (int)problem->zero);
+/* Stored rows are found by this text, so what it says for an existing kind of problem must never change. Fields that
+ * do not change a launch's speed are left out. */
+static void problem_key(const qk_op *op, char key[KEY_BYTES]) {
+    static const char *const zeros[] = {"none", "constant", "int", "float", "offset"};
+    const qk_problem *problem = &op->problem;
     (void)snprintf(key, KEY_BYTES,
-                   "n=%" PRId64 " k=%" PRId64 " weight=%s group=%" PRId64
-                   " zeros=%s scale=%s act=%s out=%s backend=%s%s",
-                   problem->n, problem->k, qk_type_name(problem->weight), problem->group_size, zeros,
-                   qk_type_name(problem->scale_type), qk_type_name(problem->activation), qk_type_name(problem->output),
-                   problem->backend == QK_BACKEND_WGMMA ? "wgmma" : "mma",
-                   problem->flags & QK_OP_F16_ACCUMULATE ? " accumulate=f16" : "");
+                   "n=%" PRId64 " k=%d weight=%s group=%d zeros=%s scale=%s act=%s out=%s backend=%s%s%s%s%s",
+                   problem->n, op->packing.k, qk_type_name(problem->weight), op->packing.group_size,
+                   zeros[problem->zeros], qk_type_name(problem->scale_type), qk_type_name(problem->activation),
+                   qk_type_name(problem->output), problem->backend == QK_BACKEND_WGMMA ? "wgmma" : "mma",
+                   problem->flags & QK_OP_F16_ACCUMULATE ? " accumulate=f16" : "", op->gather ? " act-order" : "",
+                   problem->x_scales == QK_X_SCALES_BLOCK ? " x-scales=block" : "", problem->gate ? " gated" : "");
 }
 
 /* A tuned plan may use only a kernel that warm-up would have made for its M. */
@@ -48,7 +49,7 @@ static void apply_row(void *user, const qk_tuning_row *row) {
 void qk_op_apply_tuning(qk_op *op) {
     if (!op->context->has_device || op->problem.flags & QK_OP_BATCH_INVARIANT) return;
     char key[KEY_BYTES];
-    problem_key(&op->problem, key);
+    problem_key(op, key);
     qk_cache_each_tuning(op->context->cache, op->context->device.name, key, apply_row, op);
 }
 
@@ -57,7 +58,7 @@ qk_status qk_op_store_tuning(qk_op *op, int64_t m, const qk_plan *plan, double m
     if (op->problem.flags & QK_OP_BATCH_INVARIANT)
         return QK_FAIL(QK_ERR_UNSUPPORTED, "a batch-invariant op is never tuned");
     char key[KEY_BYTES], text[QK_PLAN_TEXT_BYTES];
-    problem_key(&op->problem, key);
+    problem_key(op, key);
     qk_plan_to_text(plan, text);
     if (!kernel_for(op, m, plan))
         return QK_FAIL(QK_ERR_UNSUPPORTED, "the plan \"%s\" cannot serve the bucket of %" PRId64 " tokens", text, m);

@@ -1,0 +1,32 @@
+// Table codes to 16-bit floats, through pairs at the start of shared memory.
+#pragma once
+#include "decode/codes.cuh"
+
+// A table with more entries than there are banks has a copy for each lane, so look-ups never conflict.
+constexpr int ENTRY_SHIFT = TABLE_ENTRIES > WARP ? 7 : 2;
+constexpr int TABLE_BYTES = ((TABLE_ENTRIES << ENTRY_SHIFT) + 1023) / 1024 * 1024;
+
+// Each of `threads` threads calls it, and all must then synchronise.
+template <int THREADS> DEVICE void fill_table(const qk_packed_weights &weights, int thread) {
+    constexpr int WORDS = TABLE_ENTRIES > WARP ? 4 : 1, STORES = (TABLE_ENTRIES << ENTRY_SHIFT) / (4 * WORDS);
+#pragma unroll 8
+    for (int i = thread; i < STORES; i += THREADS) {
+        const auto values = global_load<Vector<float, 2>>(weights.table + (i64)(i * 4 * WORDS >> ENTRY_SHIFT) * 8);
+        Vector<u32, WORDS> copies;
+#pragma unroll
+        for (int w = 0; w < WORDS; w++) copies.at[w] = pair_from_floats<ACTIVATION>(values.at[0], values.at[1]);
+        shared_store(shared_base() + i * 4 * WORDS, copies);
+    }
+}
+
+DEVICE u32 look_up(u32 word, int at, int lane) {
+    const u32 copy = TABLE_ENTRIES > WARP ? lane * 4 : 0;
+    return shared_load<u32>(shared_base() +
+                            and_xor(shift_left(word, ENTRY_SHIFT - at), low_bits(TABLE_BITS) << ENTRY_SHIFT, copy));
+}
+
+DEVICE u32 decode_by_table(CodeField field, int lane) {
+    const u32 first = look_up(field.word, field.at, lane);
+    if constexpr (BITS < 8) return first;
+    else return pick_bytes(first, look_up(field.word, field.at + 8, lane), 0x5410);
+}

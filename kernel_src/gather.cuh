@@ -1,0 +1,53 @@
+// For act-order: copies x into the order of the packed K, with zeros where a group is padded.
+#pragma once
+#include "arguments.h"
+#include "ptx/memory.cuh"
+#include "ptx/overlap.cuh"
+
+using Element = Either<QK_X_BYTES == 2, u16, u8>;
+constexpr int CHUNK = 16 / QK_X_BYTES; // elements that a thread stores at once
+
+struct Places {
+    Vector<int, 4> fours[CHUNK / 4];
+
+    DEVICE void read(const qk_gather_arguments &arguments, int chunk) {
+#pragma unroll
+        for (int i = 0; i < CHUNK / 4; i++)
+            if (chunk < arguments.packed_k / CHUNK)
+                fours[i] = global_load<Vector<int, 4>>(arguments.order + ((i64)chunk * CHUNK + (i64)i * 4) * 4);
+    }
+};
+
+// Scattered reads are several times quicker from shared memory than from L1. K is a multiple of 8.
+DEVICE void stage_row(const char *row, int k) {
+    using Eight = Vector<u32, 2 * QK_X_BYTES>;
+#pragma unroll 4
+    for (int at = thread_index() * (int)sizeof(Eight); at < k * QK_X_BYTES; at += QK_THREADS * (int)sizeof(Eight))
+        shared_store(shared_base() + at, global_load<Eight>(row + at));
+    block_sync();
+}
+
+KERNEL(qk_gather_arguments, QK_THREADS, 1) {
+    const i64 token = block_index() / (u32)arguments.row_blocks;
+    int chunk = (int)(block_index() % (u32)arguments.row_blocks) * QK_THREADS + thread_index();
+    const char *row = arguments.x + token * arguments.x_row_bytes;
+    Places places = {};
+    let_next_kernel_start();
+    places.read(arguments, chunk); // the order is part of the packed weights
+    wait_for_earlier_kernels();
+    if (arguments.staged) stage_row(row, arguments.k);
+    while (chunk < arguments.packed_k / CHUNK) {
+        Vector<u32, 4> gathered = {};
+#pragma unroll
+        for (int i = 0; i < CHUNK; i++) {
+            const int k = places.fours[i / 4].at[i % 4];
+            u32 element = 0;
+            if (k >= 0 && arguments.staged) element = shared_load<Element>(shared_base() + k * QK_X_BYTES);
+            else if (k >= 0) element = global_load<Element>(row + (i64)k * QK_X_BYTES);
+            gathered.at[i * QK_X_BYTES / 4] |= element << i * QK_X_BYTES % 4 * 8;
+        }
+        global_store(arguments.gathered + (token * arguments.packed_k + (i64)chunk * CHUNK) * QK_X_BYTES, gathered);
+        chunk += arguments.row_blocks * QK_THREADS;
+        places.read(arguments, chunk);
+    }
+}

@@ -1,0 +1,103 @@
+// A lane's sums for one strip, from the main loop to the epilogue. A fragment is 16 channels by 8 tokens, of which
+// a lane holds its two channels for two tokens, as [channel][token].
+#pragma once
+#include "decode/strip.cuh"
+#include "epilogue.cuh"
+#include "tiling.cuh"
+
+using Product = Either<ACTIVATION == Type::int8, int, float>; // what the tensor cores add in
+using Sum = Either<SUM_RUNS == 0, Product, float>;
+using Fragment = Vector<Total, 4>;
+constexpr int FRAGMENTS = TOKENS / 8, FRAGMENT_BYTES = WARP * sizeof(Fragment);
+using StripSums = Sum[4 * FRAGMENTS];
+using StripTotals = Fragment[FRAGMENTS];
+
+// The scales of a lane's tokens, as [fragment][token]; for block scales, those of one tile.
+struct TokenScales {
+    float at[2 * FRAGMENTS];
+
+    DEVICE void read(const qk_matmul_arguments &arguments, int token, int k_tile) {
+#pragma unroll
+        for (int i = 0; i < 2 * FRAGMENTS; i++) {
+            const i64 row = smaller(token + i / 2 * 8 + i % 2, arguments.output.m - 1);
+            const bool present = X_BLOCK_SCALES || (X_BYTES == 1 && arguments.x_scales);
+            at[i] = present ? global_load<float>(arguments.x_scales + row * arguments.x_scale_stride + k_tile) : 1.0F;
+        }
+    }
+
+    // Few scales are read before the main loop, which hides the wait; many would crowd its registers.
+    template <bool BEFORE> DEVICE void read_for_rows(const qk_matmul_arguments &arguments, int token) {
+        if constexpr (!X_BLOCK_SCALES && BEFORE == (FRAGMENTS <= 4)) read(arguments, token, 0);
+    }
+
+    // For the strip's sum i.
+    DEVICE float of(int i) const { return at[i / 4 * 2 + i % 2]; }
+};
+
+// Adds a run's products to the strip's sum i.
+DEVICE Sum add_run(Sum sum, Product products, const Strip &strip, int run, const TokenScales &tokens, int i) {
+    const float scale = strip.run_scale(run, i / 2 % 2);
+    return (Sum)fused_multiply_add((float)products, X_BLOCK_SCALES ? scale * tokens.of(i) : scale, (float)sum);
+}
+
+// Applies every scale that remains.
+DEVICE void total_strip(const StripSums &sums, const Strip &strip, const TokenScales &tokens, float scalar,
+                        StripTotals &totals) {
+#pragma unroll
+    for (int i = 0; i < 4 * FRAGMENTS; i++) {
+        float total = (float)sums[i] * (strip.row_scale(i / 2 % 2) * scalar);
+        if constexpr (X_BYTES == 1 && !X_BLOCK_SCALES) total *= tokens.of(i);
+        totals[i / 4].at[i % 4] = OUTPUT == Type::int32 ? (Total)sums[i] : (Total)total;
+    }
+}
+
+// COUNT fragments that follow each other along M. All residuals are read before any store, as y may be the residual
+// and the compiler would otherwise wait for each in turn.
+template <int COUNT>
+DEVICE void store_fragments(const qk_output &output, const OutputPair &pair, int token, const Fragment *totals) {
+    OutputPair::Values residuals[2 * COUNT];
+#pragma unroll
+    for (int i = 0; i < 2 * COUNT; i++) residuals[i] = pair.residual(output, token + i / 2 * 8 + i % 2);
+#pragma unroll
+    for (int i = 0; i < 2 * COUNT; i++)
+        pair.store(output, token + i / 2 * 8 + i % 2, totals[i / 2].at[i % 2], totals[i / 2].at[2 + i % 2],
+                   residuals[i]);
+}
+
+DEVICE void store_plain_fragment(const qk_output &output, const OutputPair &pair, int token, Fragment totals) {
+    pair.store_plain(output, token, totals.at[0], totals.at[2]);
+    pair.store_plain(output, token + 1, totals.at[1], totals.at[3]);
+}
+
+DEVICE void store_fragment(const qk_output &output, const OutputPair &pair, int token, Fragment totals) {
+    if (pair.is_plain(output)) store_plain_fragment(output, pair, token, totals);
+    else store_fragments<1>(output, pair, token, &totals);
+}
+
+// The general path is a rolled loop that shifts the fragments down, which halves the time to compile a large tile.
+DEVICE void store_strip(const qk_output &output, const OutputPair &pair, int token, StripTotals &totals) {
+    constexpr int BATCH = smaller(FRAGMENTS & -FRAGMENTS, 4);
+    if (pair.is_plain(output)) {
+#pragma unroll
+        for (int f = 0; f < FRAGMENTS; f++) store_plain_fragment(output, pair, token + f * 8, totals[f]);
+        return;
+    }
+#pragma unroll 1
+    for (int first = 0; first < FRAGMENTS; first += BATCH) {
+        store_fragments<BATCH>(output, pair, token + first * 8, totals);
+#pragma unroll
+        for (int f = BATCH; f < FRAGMENTS; f++) totals[f - BATCH] = totals[f];
+    }
+}
+
+// Adds consecutive fragments in shared memory, in order: the same bits on every run.
+DEVICE Fragment add_parts(SharedAddress first, int parts) {
+    auto total = shared_load<Fragment>(first);
+#pragma unroll
+    for (int p = 1; p < QK_MAX_PARTS; p++) {
+        const auto part = p < parts ? shared_load<Fragment>(first + p * FRAGMENT_BYTES) : Fragment{};
+#pragma unroll
+        for (int i = 0; i < 4; i++) total.at[i] += part.at[i];
+    }
+    return total;
+}
