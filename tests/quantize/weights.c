@@ -258,7 +258,7 @@ static TEST(nvfp4_has_its_usual_global_scales) {
 static TEST(weights_that_fit_the_format_are_kept) {
     for (qk_zeros zeros = QK_ZEROS_CONSTANT; zeros <= QK_ZEROS_OFFSET; zeros++) {
         trial *self = new_trial((format){QK_UINT3, QK_F16, zeros, 3, 32, 1, 0}, QK_F32);
-        for (int i = 0; i < N * K; i++) self->dense[i / K][i % K] = (i * 5 % 8 - 3) * (i % K / 32 + 3) / 64.0;
+        for (int i = 0; i < N * K; i++) self->dense[i / K][i % K] = ldexp((i * 5 % 8 - 3) * (i % K >> 5 | 1), -6);
         quantize(self);
         double got[K];
         for (int row = 0; row < N; row++) {
