@@ -1,0 +1,13 @@
+foreach(name abi numbers plans descriptions resources)
+  qk_test_program(test_${name} test_${name}.c LIBRARIES qkiln_harness qkiln_model_static)
+  qk_host_test(unit.${name} test_${name})
+endforeach()
+set_tests_properties(unit.resources PROPERTIES PROCESSORS 2 TIMEOUT 1800)
+
+qk_test_program(test_calls test_calls.c LIBRARIES serving_rig)
+qk_sim_test(unit.calls sm_90a test_calls)
+
+foreach(library qkiln qkiln_model)
+  qk_host_test(unit.symbols.${library} ${CMAKE_CURRENT_SOURCE_DIR}/check_abi.sh
+    $<TARGET_FILE:${library}> lib${library}.so.0 ${PROJECT_SOURCE_DIR}/abi/lib${library}.symbols)
+endforeach()
