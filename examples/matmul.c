@@ -1,26 +1,7 @@
 /* Multiplies four tokens by a 4-bit layer, and checks the result. It is valid C99 and C++. */
-#include <cuda.h>
-#include <qkiln.h>
-#include <stdio.h>
-#include <stdlib.h>
+#include "common.h"
 
-enum { M = 4, N = 64, K = 256, GROUP = 128, F16_ONE = 0x3C00, F16_HALF = 0x3800 };
-
-static void require(int ok, const char *what, int exit_code) {
-    if (ok) return;
-    fprintf(stderr, "%s\n", what);
-    exit(exit_code);
-}
-#define CUDA(call) require((call) == CUDA_SUCCESS, #call " failed", 1)
-#define QK(call) ((call) == QK_OK ? (void)0 : require(0, qk_last_error(), 1))
-
-/* The caller owns all device memory. This example leaves it to the exit. */
-static void *on_device(const void *host, size_t bytes) {
-    CUdeviceptr device = 0;
-    CUDA(cuMemAlloc(&device, bytes));
-    if (host) CUDA(cuMemcpyHtoD(device, host, bytes));
-    return (void *)(uintptr_t)device;
-}
+enum { M = 4, N = 64, K = 256, GROUP = 128 };
 
 int main(void) {
     static uint8_t codes[N * K];
@@ -30,12 +11,7 @@ int main(void) {
     for (int i = 0; i < N * K / GROUP; i++) scales[i] = F16_HALF;
     for (int i = 0; i < M * K; i++) x[i] = i % 3 ? 0 : F16_ONE;
 
-    CUdevice device = 0;
-    CUcontext cuda = NULL;
-    require(cuInit(0) == CUDA_SUCCESS && cuDeviceGet(&device, 0) == CUDA_SUCCESS, "skipped: there is no GPU", 77);
-    CUDA(cuDevicePrimaryCtxRetain(&cuda, device));
-    CUDA(cuCtxSetCurrent(cuda));
-
+    use_first_gpu();
     qk_context *context = NULL;
     qk_op *op = NULL;
     qk_op_desc desc = qk_op_desc_for(N, K, QK_UINT4, QK_F16); /* w = (code - 8) * scale, in groups of 128 */
