@@ -1,9 +1,24 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 include(${PROJECT_SOURCE_DIR}/cmake/Tests.cmake)
 
+# `./dev test` runs these again under each sanitizer. None compiles with the real NVRTC, which is not instrumented.
+set(qk_sanitized_tests
+  "unit.(abi|numbers|descriptions)" "cache..*" model.api
+  "sim.sm_90a.(unit.calls|serving|serving.faults|serving.offline|kernel_smoke)")
+# These have one thread and take long.
+if(NOT QKILN_SANITIZE STREQUAL thread)
+  list(APPEND qk_sanitized_tests unit.plans cli.checkpoints cli.bad_checkpoints)
+endif()
+add_custom_target(sanitized_tests)
+add_dependencies(sanitized_tests qkiln_sim qkiln_tool)
+
 add_subdirectory(sim)
 add_subdirectory(unit)
 add_subdirectory(cache)
 add_subdirectory(kernels)
 add_subdirectory(serving)
 add_subdirectory(cli)
+
+if(QKILN_SANITIZE)
+  qk_sim_test(kernel_smoke sm_90a test_kernels threads_on_streams chain_of_dependent_products)
+endif()

@@ -45,12 +45,18 @@ qk_status qk_kernel_for(qk_context *context, const qk_kernel_spec *spec, qk_kern
     return find_kernel(context, name, spec, NULL, kernel);
 }
 
+/* Without qk_fork_hold: a fork would then wait for this thread, and the worker for that fork. */
+static void await_background(qk_kernel *kernel) {
+    pthread_mutex_lock(&kernel->mutex);
+    while (kernel->background == QK_BACKGROUND_RUNNING) pthread_cond_wait(&kernel->compiled, &kernel->mutex);
+    pthread_mutex_unlock(&kernel->mutex);
+}
+
 void qk_kernels_destroy(qk_context *context) {
     while (context->kernels) {
         qk_kernel *kernel = context->kernels;
         context->kernels = kernel->next;
-        if (kernel->background != QK_BACKGROUND_NONE && !qk_device_forked(&context->device))
-            pthread_join(kernel->worker, NULL);
+        if (!qk_device_forked(&context->device)) await_background(kernel);
         qk_device_unload(&context->device, &kernel->loaded);
         pthread_cond_destroy(&kernel->compiled);
         pthread_mutex_destroy(&kernel->mutex);
@@ -135,7 +141,12 @@ static void *compile_in_background(void *argument) {
     const bool compiled = qk_kernel_fetch(kernel, QK_FETCH_LATE) == QK_OK;
     if (!compiled)
         qk_log(&kernel->context->logger, QK_LOG_WARNING, "a slower kernel will go on serving: %s", qk_last_error());
+    qk_fork_hold();
+    pthread_mutex_lock(&kernel->mutex);
     kernel->background = compiled ? QK_BACKGROUND_DONE : QK_BACKGROUND_FAILED;
+    pthread_cond_broadcast(&kernel->compiled);
+    pthread_mutex_unlock(&kernel->mutex); /* from here on, the kernel may be gone */
+    qk_fork_release();
     return NULL;
 }
 
@@ -146,9 +157,10 @@ static qk_status fetch_or_start(qk_kernel *kernel) {
     const qk_status status = qk_kernel_fetch(kernel, QK_FETCH_CACHED);
     if (status != QK_ERR_NOT_CACHED) return status;
     state = QK_BACKGROUND_NONE;
-    if (atomic_compare_exchange_strong(&kernel->background, &state, QK_BACKGROUND_RUNNING) &&
-        !qk_start_thread(&kernel->worker, compile_in_background, kernel))
-        kernel->background = QK_BACKGROUND_NONE;
+    if (!atomic_compare_exchange_strong(&kernel->background, &state, QK_BACKGROUND_RUNNING)) return status;
+    pthread_t worker;
+    if (qk_start_thread(&worker, compile_in_background, kernel)) pthread_detach(worker);
+    else kernel->background = QK_BACKGROUND_NONE;
     return status;
 }
 

@@ -28,8 +28,7 @@ typedef struct qk_kernel {
     qk_loaded_kernel loaded;
     int max_cluster;
 
-    _Atomic qk_background_state background;
-    pthread_t worker;
+    _Atomic qk_background_state background; /* its thread signals `compiled` as it ends */
 } qk_kernel;
 
 /* Finds or adds the context's one record for a kernel. */

@@ -12,11 +12,15 @@ qk_gpu_test(serving.mma test_serving --mma ${mma_scenarios})
 
 qk_test_program(test_faults test_faults.c injection.c devices.c background.c LIBRARIES serving_rig)
 target_link_options(test_faults PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=free)
-qk_sim_test(serving.faults sm_90a test_faults)
+qk_sim_test(serving.faults sm_90a test_faults compile_* fork_* exit_* failure_* warm_* device_*)
+qk_sim_test(serving.binaries sm_90a test_faults real_*)
 qk_sim_test(serving.faults sm_80 test_faults failure_of_each_driver_call)
 
 qk_test_program(test_offline test_offline.c lifetime.c insight.c LIBRARIES serving_rig)
 qk_host_test(serving.offline test_offline)
+if(QKILN_SANITIZE)
+  qk_sim_test(serving.offline sm_90a test_offline fork_* log_* dump_* compile_*)
+endif()
 
 qk_test_program(host_costs host_costs.c LIBRARIES qkiln_harness cache_test_support)
 qk_sim_test(host_costs sm_90a host_costs --quick)
