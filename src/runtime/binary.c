@@ -16,10 +16,12 @@ typedef struct keyed_source {
 
 static qk_status write_source(const qk_kernel *kernel, keyed_source *source) {
     const qk_context *context = kernel->context;
-    if (!kernel->custom_source) QK_TRY(qk_kernel_source(&kernel->spec, &context->target, &source->text));
-    else if (!(source->text = strdup(kernel->custom_source))) return QK_FAIL_MEMORY();
-    const qk_status status = qk_compile_key(source->text, &context->target, context->binary_format, &source->key);
-    if (status != QK_OK) free(source->text);
+    char *text = NULL;
+    if (!kernel->custom_source) QK_TRY(qk_kernel_source(&kernel->spec, &context->target, &text));
+    else if (!(text = strdup(kernel->custom_source))) return QK_FAIL_MEMORY();
+    const qk_status status = qk_compile_key(text, &context->target, context->binary_format, &source->key);
+    if (status == QK_OK) source->text = text;
+    else free(text);
     return status;
 }
 
