@@ -1,5 +1,5 @@
 /* qkiln bench: checks a layer, then times it beside the read floor and cuBLAS. */
-#include "cli/check_session.h"
+#include "cli/bench_formats.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -20,15 +20,6 @@ static void note(benchmark *run, const char *text) {
     json_array_append_new(run->notes, qk_cli_json_string(text));
 }
 
-static json_t *json_time(double microseconds) {
-    return isfinite(microseconds) ? json_real(round(microseconds * 1e3) / 1e3) : json_null();
-}
-
-static json_t *json_times(int64_t m, const qk_bench_times *times) {
-    return json_pack("{s:I, s:o, s:o, s:o}", "m", (json_int_t)m, "us", json_time(times->ours), "floor_us",
-                     json_time(times->floor), "cublas_us", json_time(times->cublas));
-}
-
 static void print_times(const char *layer, int64_t m, const qk_bench_times *times, const char *remark) {
     const double columns[] = {times->ours, times->floor, times->cublas, times->ours / times->floor,
                               times->ours / times->cublas};
@@ -47,10 +38,7 @@ static qk_status add_row(benchmark *run, const qk_op *op, int64_t m, const qk_be
     qk_plan_to_text(&plan, plan_text);
     snprintf(shape, sizeof shape, "%" PRId64 "x%" PRId64, problem->n, problem->k);
     if (!run->cli->json) print_times(shape, m, times, plan_text);
-    json_t *row =
-        json_pack("{s:I, s:I, s:s}", "n", (json_int_t)problem->n, "k", (json_int_t)problem->k, "plan", plan_text);
-    json_object_update_new(row, json_times(m, times));
-    return json_array_append_new(run->rows, row) == 0 ? QK_OK : QK_FAIL_MEMORY();
+    return json_array_append_new(run->rows, qk_bench_row(op, m, times)) == 0 ? QK_OK : QK_FAIL_MEMORY();
 }
 
 static qk_status bench_layer(void *user, qk_bench *bench) {
@@ -64,14 +52,10 @@ static qk_status bench_layer(void *user, qk_bench *bench) {
     for (int64_t i = 0; i < qk_cli_tokens_count(&run->workload.tokens); i++) {
         const int64_t m = qk_cli_tokens_at(&run->workload.tokens, i);
         qk_verdict verdict = {0};
-        qk_bench_times times = {NAN, NAN, NAN};
-        QK_TRY(qk_bench_check(bench, m, NULL, &verdict));
+        qk_bench_times times;
+        QK_TRY(qk_bench_measure(bench, m, &verdict, &times, &run->sums[i]));
         if (verdict.failed) qk_cli_progress("FAILED at M = %" PRId64 ", so not timed: %s", m, verdict.why);
-        else QK_TRY(qk_bench_time(bench, m, &times));
         run->cli->failed |= verdict.failed;
-        run->sums[i].ours += times.ours;
-        run->sums[i].floor += times.floor;
-        run->sums[i].cublas += times.cublas;
         QK_TRY(add_row(run, bench->trial.op, m, &times));
     }
     return QK_OK;
@@ -88,7 +72,7 @@ static qk_status report(const benchmark *run) {
     }
     json_t *sums = json_array(), *result = qk_session_json(&run->session);
     for (int64_t i = 0; i < sum_count; i++)
-        json_array_append_new(sums, json_times(qk_cli_tokens_at(tokens, i), &run->sums[i]));
+        json_array_append_new(sums, qk_bench_times_json(qk_cli_tokens_at(tokens, i), &run->sums[i]));
     json_object_update_new(result, json_pack("{s:s?, s:b, s:O, s:o, s:O}", "suite", run->workload.suite, "overlap",
                                              !qk_cli_has(run->cli, "no-overlap"), "rows", run->rows, "sums", sums,
                                              "notes", run->notes));
@@ -97,10 +81,7 @@ static qk_status report(const benchmark *run) {
 
 static qk_status bench_workload(benchmark *run) {
     QK_TRY(qk_workload_read(run->cli, &run->workload));
-    QK_TRY(qk_session_open(run->cli, &run->session));
-    if (run->session.gpu.simulated)
-        return QK_FAIL(QK_ERR_NO_DEVICE,
-                       "bench needs a real GPU: times on the simulator mean nothing; try qkiln check");
+    QK_TRY(qk_session_open_for_timing(run->cli, &run->session));
     run->sums = calloc((size_t)qk_cli_tokens_count(&run->workload.tokens), sizeof *run->sums);
     if (!run->sums) return QK_FAIL_MEMORY();
     if (qk_cublas_open(&run->session.gpu, &run->cublas) != QK_OK) note(run, qk_last_error());
@@ -116,6 +97,8 @@ static qk_status bench_workload(benchmark *run) {
 }
 
 static qk_status run_bench(qk_cli *cli) {
+    if (strcmp(qk_cli_string(cli, "suite", ""), "formats") == 0) return qk_bench_formats(cli);
+    if (qk_cli_has(cli, "families")) return QK_CLI_USAGE("--families needs --suite formats");
     benchmark run = {.cli = cli, .rows = json_array(), .notes = json_array()};
     const qk_status status = bench_workload(&run);
     json_decref(run.rows);
@@ -127,17 +110,22 @@ static qk_status run_bench(qk_cli *cli) {
     return status;
 }
 
-static const qk_cli_option options[] = {QK_WORKLOAD_OPTIONS, {0}};
+static const qk_cli_option options[] = {
+    QK_WORKLOAD_OPTIONS,
+    {"families", 0, "LIST", "for --suite formats: names or patterns, such as q4_k,'w8a8*' (default: all)"},
+    {0}};
 
 const qk_cli_command qk_cli_bench = {
     .name = "bench",
     .summary = "check a layer, then time it against the read floor and cuBLAS",
-    .usage = "--n N --k K [OPTIONS]\n--suite NAME [OPTIONS]",
+    .usage = "--n N --k K [OPTIONS]\n--suite NAME [OPTIONS]\n--suite formats [--families LIST] [OPTIONS]",
     .description = "At each M (default 1,16,32,64,128,256,1024,4096) it times a CUDA graph of launches that rotate\n"
                    "through more than 320 MB of random weights, and takes the median of five replays. In turn with it\n"
-                   "run the floor, which only reads as many bytes as the checkpoint holds, and cuBLAS on the same\n"
-                   "weights in fp16. QKILN_CUBLAS_LIB can name that library. A result that is wrong gets no time.",
-    .examples = "qkiln bench --suite llama3-8b\n"
+                   "run the floor, which only reads as many bytes as the checkpoint holds, and cuBLAS on similar\n"
+                   "weights in fp16. QKILN_CUBLAS_LIB can name that library. A result that is wrong gets no time.\n"
+                   "--suite formats sums the layers of llama3-8b for each family of formats, at M = 1,16,1024.",
+    .examples = "qkiln bench --suite llama3-8b --weight q4_k\n"
+                "qkiln bench --suite formats\n"
                 "qkiln bench --n 4096 --k 14336 --m 1,16 --zeros int --no-overlap --json",
     .options = options,
     .shared = QK_CLI_LAYER,

@@ -1,10 +1,18 @@
 #include "cli/check_session.h"
 
+#include <math.h>
+
 qk_status qk_session_open(const qk_cli *cli, qk_session *session) {
     *session = (qk_session){0};
     QK_TRY(qk_gpu_open(0, &session->gpu));
     const qk_context_desc desc = qk_cli_context_desc(cli);
     return qk_context_create(&desc, &session->context);
+}
+
+qk_status qk_session_open_for_timing(const qk_cli *cli, qk_session *session) {
+    QK_TRY(qk_session_open(cli, session));
+    if (!session->gpu.simulated) return QK_OK;
+    return QK_FAIL(QK_ERR_NO_DEVICE, "bench needs a real GPU: times on the simulator mean nothing; try qkiln check");
 }
 
 void qk_session_close(qk_session *session) {
@@ -93,4 +101,23 @@ qk_status qk_workload_each(const qk_cli *cli, const qk_session *session, const q
         qk_op_destroy(op);
     }
     return status;
+}
+
+static json_t *json_time(double microseconds) {
+    return isfinite(microseconds) ? json_real(round(microseconds * 1e3) / 1e3) : json_null();
+}
+
+json_t *qk_bench_times_json(int64_t m, const qk_bench_times *times) {
+    return json_pack("{s:I, s:o, s:o, s:o}", "m", (json_int_t)m, "us", json_time(times->ours), "floor_us",
+                     json_time(times->floor), "cublas_us", json_time(times->cublas));
+}
+
+json_t *qk_bench_row(const qk_op *op, int64_t m, const qk_bench_times *times) {
+    const qk_problem *problem = qk_op_problem(op);
+    const qk_plan plan = qk_op_plan(op, m);
+    char text[QK_PLAN_TEXT_BYTES];
+    qk_plan_to_text(&plan, text);
+    json_t *row = json_pack("{s:I, s:I, s:s}", "n", (json_int_t)problem->n, "k", (json_int_t)problem->k, "plan", text);
+    json_object_update_new(row, qk_bench_times_json(m, times));
+    return row;
 }

@@ -13,6 +13,8 @@ typedef struct qk_session {
 
 /* Close it after a failure too. */
 qk_status qk_session_open(const qk_cli *cli, qk_session *session);
+/* The same, but it refuses a simulator. */
+qk_status qk_session_open_for_timing(const qk_cli *cli, qk_session *session);
 void qk_session_close(qk_session *session);
 /* Prints the card and its target on a line, and says so if it is simulated. */
 void qk_session_print_card(const qk_session *session);
@@ -53,5 +55,9 @@ qk_status qk_read_timed_tokens(const qk_cli *cli, const char *fallback, qk_cli_t
 typedef qk_status (*qk_bench_visitor)(void *user, qk_bench *bench);
 qk_status qk_workload_each(const qk_cli *cli, const qk_session *session, const qk_workload *workload, int64_t max_m,
                            qk_bench_visitor visit, void *user);
+
+/* Times as JSON: alone, and with the shape and the plan that gave them. */
+json_t *qk_bench_times_json(int64_t m, const qk_bench_times *times);
+json_t *qk_bench_row(const qk_op *op, int64_t m, const qk_bench_times *times);
 
 #endif

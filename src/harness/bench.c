@@ -127,6 +127,17 @@ qk_status qk_bench_time(qk_bench *bench, int64_t m, qk_bench_times *times) {
     return QK_OK;
 }
 
+qk_status qk_bench_measure(qk_bench *bench, int64_t m, qk_verdict *verdict, qk_bench_times *times,
+                           qk_bench_times *sum) {
+    *times = (qk_bench_times){NAN, NAN, NAN};
+    QK_TRY(qk_bench_check(bench, m, NULL, verdict));
+    if (!verdict->failed) QK_TRY(qk_bench_time(bench, m, times));
+    sum->ours += times->ours;
+    sum->floor += times->floor;
+    sum->cublas += times->cublas;
+    return QK_OK;
+}
+
 qk_status qk_bench_time_plans(qk_bench *bench, int64_t m, const qk_plan *plans, int count, double *microseconds) {
     if (count == 0) return QK_OK;
     const qk_gpu *gpu = bench->trial.gpu;

@@ -47,5 +47,7 @@ typedef struct qk_bench_times {
 qk_status qk_bench_add_baselines(qk_bench *bench, qk_context *context, const qk_dense *dense);
 /* Times qk_matmul against the baselines. */
 qk_status qk_bench_time(qk_bench *bench, int64_t m, qk_bench_times *times);
+/* Checks, then times, and adds the times to `sum`. They are NaN for a result that is wrong. */
+qk_status qk_bench_measure(qk_bench *bench, int64_t m, qk_verdict *verdict, qk_bench_times *times, qk_bench_times *sum);
 
 #endif

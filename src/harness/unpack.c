@@ -4,8 +4,6 @@
 
 #include <inttypes.h>
 
-#pragma weak qk_unpack
-
 static bool is_empty_group(const qk_layer *layer, int64_t group) {
     for (int64_t k = 0; layer->g_idx && k < layer->problem.k; k++)
         if (layer->g_idx[k] == group) return false;
@@ -53,7 +51,6 @@ static qk_status unpack_and_judge(const qk_trial *trial, const qk_layer *plain, 
         QK_TRY(qk_guarded_create(trial->gpu, on_host.at[i].bytes, false, &buffers[i]));
         *on_device.at[i].pointer = buffers[i].data;
     }
-    if (!qk_unpack) return QK_FAIL(QK_ERR_UNSUPPORTED, "qk_unpack is not linked: drop the weak pragma in " __FILE__);
     QK_TRY(qk_unpack(trial->op, trial->packed.data, &device, trial->gpu->stream));
     for (int i = 0; i < QK_TENSORS; i++) {
         QK_TRY(qk_gpu_download(trial->gpu, (void *)*on_host.at[i].pointer, buffers[i].data, buffers[i].bytes));
