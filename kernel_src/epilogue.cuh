@@ -10,6 +10,8 @@ constexpr Type OUTPUT = QK_OUTPUT;
 constexpr Gate GATE = (Gate)QK_GATE;
 using Total = Either<OUTPUT == Type::int32, int, float>;
 
+DEVICE u32 bits_of(int value) { return (u32)value; }
+
 DEVICE float gate_value(float x) {
     if constexpr (GATE == Gate::gelu) return 0.5F * x * (1.0F + error_function(x * 0.70710678F));
     // 0.5 * (1 + tanh(u)) is the logistic function of 2u.
@@ -46,14 +48,20 @@ struct OutputPair {
         return values;
     }
 
+    DEVICE char *address(const qk_output &output, int token) const {
+        return output.y + token * output.row_bytes + (i64)column() * BYTES;
+    }
+
     // Only where is_plain().
-    DEVICE void store_plain(const qk_output &output, int token, Total first, Total second) const {
-        if (token >= output.m) return;
-        char *to = output.y + token * output.row_bytes + (i64)column() * BYTES;
+    DEVICE void store_plain(bool wanted, char *to, Total first, Total second) const {
         const Values values = combine(first, second);
-        if constexpr (BYTES == 4) global_store(to, values);
-        else if constexpr (COLUMNS == 1) store_element(OUTPUT, to, 0, (float)values.at[0]);
-        else global_store(to, pair_from_floats<OUTPUT>((float)values.at[0], (float)values.at[COLUMNS - 1]));
+        const Total low = values.at[0], high = values.at[COLUMNS - 1];
+        if constexpr (BYTES == 4 && COLUMNS == 2)
+            global_store_if(wanted, to, Vector<u32, 2>{{bits_of(low), bits_of(high)}});
+        else if constexpr (BYTES == 4) global_store_if(wanted, to, bits_of(low));
+        else
+            global_store_if(wanted, to,
+                            (Either<COLUMNS == 2, u32, u16>)pair_from_floats<OUTPUT>((float)low, (float)high));
     }
 
     DEVICE Values residual(const qk_output &output, int token) const {

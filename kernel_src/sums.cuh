@@ -64,22 +64,27 @@ DEVICE void store_fragments(const qk_output &output, const OutputPair &pair, int
                    residuals[i]);
 }
 
-DEVICE void store_plain_fragment(const qk_output &output, const OutputPair &pair, int token, Fragment totals) {
-    pair.store_plain(output, token, totals.at[0], totals.at[2]);
-    pair.store_plain(output, token + 1, totals.at[1], totals.at[3]);
+template <int COUNT>
+DEVICE void store_plain_fragments(const qk_output &output, const OutputPair &pair, int token, const Fragment *totals) {
+    char *to = pair.address(output, token);
+    const int rows_left = output.m - token;
+#pragma unroll
+    for (int f = 0; f < COUNT; f++, to += 8 * output.row_bytes) {
+        pair.store_plain(f * 8 < rows_left, to, totals[f].at[0], totals[f].at[2]);
+        pair.store_plain(f * 8 + 1 < rows_left, to + output.row_bytes, totals[f].at[1], totals[f].at[3]);
+    }
 }
 
 DEVICE void store_fragment(const qk_output &output, const OutputPair &pair, int token, Fragment totals) {
-    if (pair.is_plain(output)) store_plain_fragment(output, pair, token, totals);
+    if (pair.is_plain(output)) store_plain_fragments<1>(output, pair, token, &totals);
     else store_fragments<1>(output, pair, token, &totals);
 }
 
-// The general path is a rolled loop that shifts the fragments down, which halves the time to compile a large tile.
+// The general path is a rolled loop that shifts the fragments down: unrolled, it would be most of the kernel.
 DEVICE void store_strip(const qk_output &output, const OutputPair &pair, int token, StripTotals &totals) {
     constexpr int BATCH = smaller(FRAGMENTS & -FRAGMENTS, 4);
     if (pair.is_plain(output)) {
-#pragma unroll
-        for (int f = 0; f < FRAGMENTS; f++) store_plain_fragment(output, pair, token + f * 8, totals[f]);
+        store_plain_fragments<FRAGMENTS>(output, pair, token, totals);
         return;
     }
 #pragma unroll 1

@@ -54,6 +54,8 @@ struct Multiplier {
 #pragma unroll
             for (int f = 0; f < FRAGMENTS; f++) {
                 XFragments x;
+                // The compiler moves no load across this. Left alone it hoists a tile's worth of them, and spills.
+                if (STRIPS * FRAGMENTS > 16 && f % 4 == 3) warp_sync();
 #pragma unroll
                 for (int j = 0; j < BATCH; j += 2)
                     load_matrices(x[j / 2],

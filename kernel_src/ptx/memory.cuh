@@ -14,3 +14,15 @@ template <class T> DEVICE void shared_store(SharedAddress to, T value) { *(T *)_
 // Neither __restrict__ nor __ldg: both let a load rise above wait_for_earlier_kernels.
 template <class T> DEVICE T global_load(const void *from) { return *(const T *)from; }
 template <class T> DEVICE void global_store(void *to, T value) { *(T *)to = value; }
+
+// Predicated. For an `if` the compiler branches, and moves the work that makes the value behind each branch.
+#define STORE_IF(store, ...)                                                                                           \
+    asm volatile("{.reg .pred wanted; setp.ne.b32 wanted, %0, 0; @wanted st.global." store ";}" ::"r"((int)wanted),    \
+                 "l"(to), __VA_ARGS__                                                                                  \
+                 : "memory")
+DEVICE void global_store_if(bool wanted, void *to, u16 value) { STORE_IF("b16 [%1], %2", "h"(value)); }
+DEVICE void global_store_if(bool wanted, void *to, u32 value) { STORE_IF("b32 [%1], %2", "r"(value)); }
+DEVICE void global_store_if(bool wanted, void *to, Vector<u32, 2> value) {
+    STORE_IF("v2.b32 [%1], {%2, %3}", "r"(value.at[0]), "r"(value.at[1]));
+}
+#undef STORE_IF

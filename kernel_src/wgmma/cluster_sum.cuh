@@ -5,8 +5,6 @@
 #include "sums.cuh"
 #include "wgmma/ring.cuh"
 
-DEVICE u32 bits_of(int value) { return (u32)value; }
-
 struct ClusterSum {
     static constexpr int BLOCK_FRAGMENTS = BLOCK_STRIPS * FRAGMENTS;
     // Large parts overwrite the ring, so they must wait until the whole cluster has left its main loop.

@@ -37,6 +37,14 @@ static int registers_needed(const qk_problem *problem, const qk_tiling *tiling) 
     return (int)qk_round_up(needed + (uses_wgmma(problem) ? 24 : 56), 8);
 }
 
+/* With 128 sums the mma loop has room only for the simplest decoder. */
+bool qk_tiling_fits_registers(const qk_problem *problem, const qk_tiling *tiling) {
+    if (uses_wgmma(problem) || thread_sums(tiling) < 128) return true;
+    const qk_packing packing = qk_packing_of(problem);
+    if (tiling->scale_on_sums) return true; /* only a fragment's products are live at a time */
+    return qk_type_bits(packing.code) <= 4 && packing.group_bytes <= 48 && !(problem->flags & QK_OP_F16_ACCUMULATE);
+}
+
 int qk_tiling_resident_blocks(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling) {
     /* Each of an SM's four schedulers has 512 registers a lane. */
     const int warps = (int)qk_min(512 / registers_needed(problem, tiling) * INT64_C(4), target->sm_threads / WARP);

@@ -22,6 +22,7 @@ static const qk_tiling_range mma_tilings[] = {
     {{.tokens = 16, .strips = 2, .n_warps = 2, .k_warps = 4, .stages = 4, .scale_on_sums = true}, 9, 16},
     {{.tokens = 32, .strips = 2, .n_warps = 4, .k_warps = 2, .stages = 4}, 17, 96},
     {{.tokens = 64, .strips = 2, .n_warps = 4, .k_warps = 1, .stages = 4}, 33, ANY_M},
+    {{.tokens = 64, .strips = 2, .n_warps = 8, .k_warps = 1, .stages = 3}, 33, ANY_M},
     {{.tokens = 128, .strips = 2, .n_warps = 8, .k_warps = 1, .stages = 3}, 65, ANY_M},
 };
 
@@ -45,10 +46,12 @@ static bool adapt(const qk_problem *problem, const qk_target *target, qk_tiling 
         const int room = target->shared_bytes - qk_table_bytes(problem);
         if (invariant) tiling->k_warps = 1;
         while (tiling->k_warps > 1 && 3 * qk_stage_bytes(problem, tiling) > room) tiling->k_warps /= 2;
+        /* The narrower of the tilings for any M is the last resort, so it shrinks until it fits. */
+        if (tiling->n_warps == 4 && 2 * qk_stage_bytes(problem, tiling) > room) tiling->strips = 1;
         tiling->stages = (int)qk_min(tiling->stages, room / qk_stage_bytes(problem, tiling));
     }
     const qk_plan simplest = {*tiling, 1, problem->backend == QK_BACKEND_MMA ? tiling->stages : 2};
-    return !qk_plan_fault(problem, target, &simplest, 1);
+    return qk_tiling_fits_registers(problem, tiling) && !qk_plan_fault(problem, target, &simplest, 1);
 }
 
 int qk_list_tilings(const qk_problem *problem, const qk_target *target, qk_tiling_range tilings[QK_MAX_TILINGS]) {

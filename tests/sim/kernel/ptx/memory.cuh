@@ -26,3 +26,7 @@ template <class T> DEVICE T global_load(const void *from) {
 template <class T> DEVICE void global_store(void *to, T value) {
     __builtin_memcpy(sim::device.global_bytes(to, sizeof(T), sim::ALIGNMENT<T>, sim::Access::write), &value, sizeof(T));
 }
+
+template <class T> DEVICE void global_store_if(bool wanted, void *to, T value) {
+    if (wanted) global_store(to, value);
+}
