@@ -15,11 +15,11 @@ DEVICE float packed_two_level_scale(const qk_packed_weights &weights, u32 code, 
                            (i64)row * weights.groups + group);
 }
 
-// A small integer times an fp16, exactly and in one fma: the integer is set into the mantissa of 2^23.
+// A small integer times an fp16, exactly. An unsigned one is set into the mantissa of 2^23, and then takes one fma.
 DEVICE float sub_scale(u32 code, u32 super_bits) {
-    constexpr u32 SIGN = is_signed(SCALE_TYPE) ? 1U << (SCALE_BITS - 1) : 0;
     const float super = to_float<Type::f16>((u16)super_bits);
-    return fused_multiply_add(float_from_bits(code ^ (0x4b000000 | SIGN)), super, -(float)(0x800000 + SIGN) * super);
+    if constexpr (is_signed(SCALE_TYPE)) return number_value(SCALE_TYPE, code) * super;
+    else return fused_multiply_add(float_from_bits(code | 0x4b000000), super, -0x1p23F * super);
 }
 
 struct Groups {

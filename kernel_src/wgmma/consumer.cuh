@@ -54,12 +54,12 @@ struct Consumer {
     }
 
     // Leaves the second half running.
-    DEVICE void add_tile(u64 x, int previous_stage) {
-        start_steps<HALF>(0, -1, x, sums);
+    template <class Sums> DEVICE void add_tile(u64 x, int previous_stage, Sums &into) {
+        start_steps<HALF>(0, -1, x, into);
         wgmma_wait<1>();
         // Only now has the last wgmma of the previous stage finished reading x.
         if (previous_stage >= 0) release(previous_stage);
-        start_steps<HALF>(HALF, -1, x, sums);
+        start_steps<HALF>(HALF, -1, x, into);
         wgmma_wait<1>();
     }
 
@@ -92,7 +92,7 @@ struct Consumer {
             for (int s = 0; s < STRIPS; s++)
                 strips[s].read(arguments.weights, ring.weights(at.stage) + strip_of(s) * STRIP_BYTES, k_tile);
             if constexpr (SUM_RUNS > 0) add_scaled_tile(x_descriptor(ring.x(at.stage)), at.stage);
-            else add_tile(x_descriptor(ring.x(at.stage)), previous_stage);
+            else add_tile(x_descriptor(ring.x(at.stage)), previous_stage, sums);
             previous_stage = at.stage;
             at.advance(ring.stages);
         }
