@@ -1,24 +1,18 @@
 /* Picks a plan without timing anything, from a model of the hardware. */
 #include "base/integers.h"
+#include "plan/estimate.h"
 #include "plan/geometry.h"
 #include "problem/packed.h"
 
 #include <math.h>
 
-static double estimate(const qk_problem *problem, int sm_count, const qk_plan *plan, int64_t m) {
-    const qk_tiling *tiling = &plan->tiling;
-    const int64_t steps = qk_ceil_div(qk_packing_of(problem).k_tiles, plan->split);
-    const int64_t rounds = qk_ceil_div(qk_block_count(problem, plan, m), sm_count);
-    const double step = tiling->strips * tiling->n_warps * (40.0 + tiling->tokens) + tiling->tokens;
-    return (double)rounds * (((double)steps + 1 + (plan->split > 1 ? 2 : 0)) * step) + plan->split;
-}
-
-/* The deepest ring with which `resident` blocks share an SM; 0 if there is none. */
+/* The deepest ring with which `resident` blocks share an SM. */
 static int stages_for(const qk_problem *problem, const qk_target *target, qk_plan plan, int resident) {
+    plan.stages = 0;
     const int budget = (target->shared_bytes + QK_BLOCK_RESERVED_BYTES) / resident - QK_BLOCK_RESERVED_BYTES;
-    for (plan.stages = QK_MAX_STAGES; plan.stages >= 2; plan.stages--)
-        if (qk_shared_bytes(problem, &plan) <= budget) return plan.stages;
-    return 0;
+    const int fixed = qk_shared_bytes(problem, &plan); /* with no stages */
+    plan.stages = 1;
+    return (int)qk_min((budget - fixed) / (qk_shared_bytes(problem, &plan) - fixed), QK_MAX_STAGES);
 }
 
 /* The same for every M and every card, so that K is always cut at the same places. */
@@ -59,13 +53,13 @@ int qk_list_candidates(const qk_problem *problem, const qk_target *target, int s
     return count;
 }
 
-static qk_plan fastest(const qk_problem *problem, int sm_count, int64_t m, int max_split, const qk_plan *plans,
-                       int count) {
+static qk_plan fastest(const qk_problem *problem, const qk_target *target, int sm_count, int64_t m, int max_split,
+                       const qk_plan *plans, int count) {
     qk_plan best = {0};
     double best_time = INFINITY;
     for (int i = 0; i < count; i++) {
         if (plans[i].split > max_split && !(problem->flags & QK_OP_BATCH_INVARIANT)) continue;
-        const double time = estimate(problem, sm_count, &plans[i], m);
+        const double time = qk_estimate(problem, target, sm_count, &plans[i], m);
         if (time >= best_time) continue;
         best = plans[i];
         best_time = time;
@@ -75,12 +69,13 @@ static qk_plan fastest(const qk_problem *problem, int sm_count, int64_t m, int m
 
 qk_plan qk_choose_plan(const qk_problem *problem, const qk_target *target, int sm_count, int64_t m, int max_split) {
     qk_plan plans[QK_MAX_CANDIDATES];
-    return fastest(problem, sm_count, m, max_split, plans, qk_list_candidates(problem, target, sm_count, m, plans));
+    return fastest(problem, target, sm_count, m, max_split, plans,
+                   qk_list_candidates(problem, target, sm_count, m, plans));
 }
 
 qk_plan qk_choose_for_tiling(const qk_problem *problem, const qk_target *target, int sm_count, int64_t m, int max_split,
                              const qk_tiling *tiling) {
     qk_plan plans[QK_MAX_CANDIDATES / QK_MAX_TILINGS];
-    return fastest(problem, sm_count, m, max_split, plans,
+    return fastest(problem, target, sm_count, m, max_split, plans,
                    add_candidates(problem, target, sm_count, m, tiling, plans, 0));
 }

@@ -6,6 +6,7 @@
 
 static const qk_tiling_range wgmma_tilings[] = {
     {{.tokens = 8, .strips = 1, .n_warps = 8, .k_warps = 1, .scale_on_sums = true}, 1, 8},
+    {{.tokens = 16, .strips = 1, .n_warps = 4, .k_warps = 1, .scale_on_sums = true}, 1, 16},
     {{.tokens = 16, .strips = 1, .n_warps = 8, .k_warps = 1, .scale_on_sums = true}, 9, 16},
     {{.tokens = 32, .strips = 1, .n_warps = 4, .k_warps = 1}, 17, 96},
     {{.tokens = 64, .strips = 1, .n_warps = 4, .k_warps = 1}, 33, 512},
