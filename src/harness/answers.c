@@ -197,6 +197,7 @@ qk_status qk_answers_create(const qk_layer *layer, const qk_inputs *inputs, qk_a
                             .tokens = tokens,
                             .x = calloc((size_t)(tokens * k), sizeof(float)),
                             .scalar = 1,
+                            .not_finite = inputs->not_finite,
                             .channel_count = channels,
                             .channels = calloc((size_t)channels, sizeof(int64_t)),
                             .expected = calloc((size_t)(channels * tokens), sizeof(qk_expected))};
@@ -209,8 +210,13 @@ qk_status qk_answers_create(const qk_layer *layer, const qk_inputs *inputs, qk_a
     return work_out(answers);
 }
 
+static void judge_coverage(const qk_answers *answers, const qk_image *image, qk_verdict *verdict) {
+    if (answers->not_finite) qk_judge_gaps(image, verdict);
+    else qk_judge_coverage(image, verdict);
+}
+
 void qk_judge_product(const qk_answers *answers, const qk_image *y, int64_t first_row, qk_verdict *verdict) {
-    qk_judge_coverage(y, verdict);
+    judge_coverage(answers, y, verdict);
     for (int64_t row = 0; row < y->rows && !verdict->failed; row++) {
         const qk_expected *expected = answers->expected + (first_row + row) % answers->tokens;
         for (int64_t i = 0; i < answers->channel_count; i++)
@@ -223,7 +229,7 @@ qk_status qk_judge_dense(const qk_answers *answers, const qk_image *dense, qk_ve
     const qk_source source = qk_layer_source(answers->layer);
     double *weights = calloc((size_t)problem->k, sizeof *weights);
     if (!weights) return QK_FAIL_MEMORY();
-    qk_judge_coverage(dense, verdict);
+    judge_coverage(answers, dense, verdict);
     qk_status status = QK_OK;
     for (int64_t i = 0; i < qk_answers_row_count(answers) && status == QK_OK && !verdict->failed; i++) {
         const int64_t row = qk_answers_row(answers, i);

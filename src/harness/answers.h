@@ -19,8 +19,9 @@ typedef struct qk_inputs {
     int one_hot_every;
     bool bias, scalar;
     qk_residual residual;
-    bool ones;  /* every activation, and each of their scales, is 1 */
-    bool brief; /* a small sample of tokens and channels */
+    bool not_finite; /* some weights are not, so outputs may be the reference's NaN or infinity */
+    bool ones;       /* every activation that is not 0, and each of their scales, is 1 */
+    bool brief;      /* a small sample of tokens and channels */
 } qk_inputs;
 
 typedef struct qk_answers {
@@ -32,6 +33,7 @@ typedef struct qk_answers {
     void *bias;      /* [N] of the bias type; or NULL */
     float *residual; /* [tokens,width of y]; or NULL */
     double scalar;   /* also brings large sums within the range of fp16, or of a gate's bend */
+    bool not_finite;
     int64_t channel_count;
     int64_t *channels;     /* those of y that are compared, rising */
     qk_expected *expected; /* [channel_count,tokens] */

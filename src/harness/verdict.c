@@ -47,16 +47,11 @@ static size_t finite_bytes(qk_type type, const unsigned char *bytes, size_t coun
     return at;
 }
 
-void qk_judge_coverage(const qk_image *image, qk_verdict *verdict) {
-    const size_t element = qk_type_bytes(image->type), row_bytes = (size_t)image->columns * element;
+void qk_judge_gaps(const qk_image *image, qk_verdict *verdict) {
     const size_t before = image->rows ? image->start : image->size, clean = qk_poison_length(image->bytes, before);
     if (clean < before) qk_verdict_fail(verdict, "guard byte %zu of %zu before the output was written", clean, before);
     for (int64_t row = 0; row < image->rows && !verdict->failed; row++) {
-        const unsigned char *start = qk_image_row(image, row), *end = start + row_bytes;
-        const size_t finite = image->type == QK_INT32 ? row_bytes : finite_bytes(image->type, start, row_bytes);
-        if (finite < row_bytes)
-            qk_verdict_fail(verdict, "output [%" PRId64 ",%zu] %s", row, finite / element,
-                            qk_poison_length(start + finite, element) == element ? "was not written" : "is not finite");
+        const unsigned char *end = qk_image_row(image, row) + (size_t)image->columns * qk_type_bytes(image->type);
         const unsigned char *next = row + 1 < image->rows ? qk_image_row(image, row + 1) : image->bytes + image->size;
         const size_t untouched = qk_poison_length(end, (size_t)(next - end));
         if (end + untouched < next)
@@ -64,10 +59,27 @@ void qk_judge_coverage(const qk_image *image, qk_verdict *verdict) {
     }
 }
 
+static bool is_poison(const qk_image *image, int64_t row, int64_t column) {
+    const size_t element = qk_type_bytes(image->type);
+    return qk_poison_length(qk_image_row(image, row) + (size_t)column * element, element) == element;
+}
+
+void qk_judge_coverage(const qk_image *image, qk_verdict *verdict) {
+    const size_t element = qk_type_bytes(image->type), row_bytes = (size_t)image->columns * element;
+    for (int64_t row = 0; row < image->rows && image->type != QK_INT32 && !verdict->failed; row++) {
+        const int64_t finite = (int64_t)(finite_bytes(image->type, qk_image_row(image, row), row_bytes) / element);
+        if (finite < image->columns)
+            qk_verdict_fail(verdict, "output [%" PRId64 ",%" PRId64 "] %s", row, finite,
+                            is_poison(image, row, finite) ? "was not written" : "is not finite");
+    }
+    qk_judge_gaps(image, verdict);
+}
+
 void qk_judge_element(const qk_image *image, int64_t row, int64_t column, qk_expected expected, qk_verdict *verdict) {
     const double got = qk_load_value(image->type, qk_image_row(image, row), (size_t)column);
     const double error = fabs(got - expected.value);
-    if (error <= expected.bound) {
+    if (got == expected.value || (isnan(got) && isnan(expected.value) && !is_poison(image, row, column))) return;
+    if (isfinite(error) && error <= expected.bound) {
         if (error > verdict->worst_share * expected.bound) verdict->worst_share = error / expected.bound;
         return;
     }

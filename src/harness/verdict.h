@@ -32,7 +32,9 @@ unsigned char *qk_image_row(const qk_image *image, int64_t row);
 
 /* Every element must be finite, and so written, and every other byte still QK_POISON. Any integer passes. */
 void qk_judge_coverage(const qk_image *image, qk_verdict *verdict);
-/* A bound of 0 demands the same value. NaN fails. */
+/* Only the other bytes. */
+void qk_judge_gaps(const qk_image *image, qk_verdict *verdict);
+/* A bound of 0 demands the same value. NaN fails unless it is expected, and poison always does. */
 void qk_judge_element(const qk_image *image, int64_t row, int64_t column, qk_expected expected, qk_verdict *verdict);
 /* What an element must be if `value` is rounded to `type` and nothing else is. */
 qk_expected qk_expect_exactly(qk_type type, double value);

@@ -1,9 +1,10 @@
-foreach(name reference checker)
+foreach(name reference checker formats)
   qk_test_program(test_${name} test_${name}.c LIBRARIES qkiln_harness)
   qk_host_test(${name} test_${name})
 endforeach()
 
-qk_test_program(test_kernels main.c subject.c formats.c shapes.c numerics.c plans.c streams.c LIBRARIES qkiln_harness)
+qk_test_program(test_kernels main.c subject.c formats.c cases.c pairwise.c
+  decoding.c matrix.c numerics.c plans.c reported.c shapes.c streams.c LIBRARIES qkiln_harness)
 qk_gpu_test(kernels test_kernels)
 qk_sim_test(kernels sm_90a test_kernels)
 qk_sim_test(kernels sm_80 test_kernels)

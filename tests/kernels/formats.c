@@ -1,6 +1,6 @@
 #include "suite.h"
 
-#include "harness/parallel.h"
+#include "harness/batch.h"
 
 static const struct {
     int64_t group_size;
@@ -11,12 +11,8 @@ static const struct {
 } formats[FORMAT_COUNT] = {
     [USUAL] = {128, QK_ZEROS_CONSTANT, 8, QK_F16, QK_F16, QK_F16, 0},
     [G32_INT_BF16] = {32, QK_ZEROS_INT, 0, QK_BF16, QK_F16, QK_F32, 0},
-    [G64_INT_BF16] = {64, QK_ZEROS_INT, 0, QK_BF16, QK_BF16, QK_BF16, 0},
     [ROW_NO_ZEROS] = {QK_WHOLE_ROW, QK_ZEROS_NONE, 0, QK_F16, QK_BF16, QK_BF16, 0},
     [G256_INT_TO_F32] = {256, QK_ZEROS_INT, 0, QK_F16, QK_F16, QK_F32, 0},
-    [G32_ZERO_15] = {32, QK_ZEROS_CONSTANT, 15, QK_F16, QK_BF16, QK_F16, 0},
-    [G384_ZERO_7_BF16] = {384, QK_ZEROS_CONSTANT, 7, QK_BF16, QK_F16, QK_F16, 0},
-    [ROW_INT_BF16] = {QK_WHOLE_ROW, QK_ZEROS_INT, 0, QK_BF16, QK_BF16, QK_F32, 0},
     [F16_SUMS] = {128, QK_ZEROS_INT, 0, QK_F16, QK_F16, QK_F32, QK_OP_F16_ACCUMULATE},
     [INVARIANT] = {128, QK_ZEROS_CONSTANT, 8, QK_F16, QK_F16, QK_F16, QK_OP_BATCH_INVARIANT},
 };
@@ -56,20 +52,16 @@ int tilings_of(format_id format, qk_tiling tilings[QK_MAX_TILINGS]) {
     return count;
 }
 
-enum { MOST_KERNELS = 2 * QK_MAX_TILINGS };
-
-static qk_status compile_one(void *user, int64_t index) {
-    qk_op *op = ((qk_op **)user)[index % FORMAT_COUNT];
-    const int kernel = (int)(index / FORMAT_COUNT);
-    return kernel < qk_op_kernel_count(op) ? qk_op_kernel_compile(op, kernel) : QK_OK;
-}
-
-qk_status compile_formats(void) {
-    qk_op *ops[FORMAT_COUNT] = {0};
-    qk_status status = QK_OK;
-    for (format_id format = 0; format < FORMAT_COUNT && status == QK_OK; format++)
-        if (backend_has(format)) status = create_example(format, &ops[format]);
-    if (status == QK_OK) status = qk_parallel_for(FORMAT_COUNT * MOST_KERNELS, qk_core_count(), compile_one, ops);
-    for (format_id format = 0; format < FORMAT_COUNT; format++) qk_op_destroy(ops[format]);
-    return status;
+void compile_formats(void) {
+    static qk_batch batch;
+    for (format_id format = 0; format < FORMAT_COUNT; format++) {
+        qk_op *op = NULL;
+        if (!backend_has(format) || create_example(format, &op) != QK_OK) continue;
+        qk_tiling_range tilings[QK_MAX_TILINGS];
+        qk_batch_add_packing(&batch, op, true);
+        for (int i = qk_list_tilings(qk_op_problem(op), qk_op_target(op), tilings); i-- > 0;)
+            qk_batch_add_plan(&batch, op, &(qk_plan){.tiling = tilings[i].tiling, .split = 2});
+        qk_op_destroy(op);
+    }
+    qk_batch_compile(&batch);
 }

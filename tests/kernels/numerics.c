@@ -2,6 +2,7 @@
 #include "suite.h"
 
 #include "base/numbers.h"
+#include "harness/formats.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -49,7 +50,7 @@ TEST(every_weight_alone) {
 static void expect_dense(subject *s, qk_type type) {
     qk_verdict verdict = {0};
     OK(qk_trial_check_dequantize(&s->trial, type, &verdict));
-    expect_pass(s, &verdict, "qk_dequantize");
+    expect_pass(s, &verdict, "# qk_dequantize");
 }
 
 /* N ends inside a word of the layouts that pack along it. */
@@ -76,7 +77,7 @@ TEST(dequantize_is_exact) {
 }
 
 TEST(every_bias_type) {
-    const format_id by_output[] = {USUAL, G64_INT_BF16, G256_INT_TO_F32};
+    const format_id by_output[] = {USUAL, ROW_NO_ZEROS, G256_INT_TO_F32};
     for (size_t i = 0; i < QK_COUNT_OF(by_output); i++) {
         for (qk_type type = QK_F16; type <= QK_F32; type++) {
             qk_op_desc desc = layer_desc(by_output[i], 37, 264);
@@ -187,9 +188,12 @@ TEST(bad_rows_spoil_no_other) {
 }
 
 /* A run takes the last M rows of x, so each token also sits in another row at each M. */
-static void expect_invariant(int64_t n, int64_t k, int64_t max_m, bool every) {
+static void expect_invariant(qk_op_desc desc, int64_t max_m, bool every) {
     subject s;
-    subject_open(&s, layer_desc(INVARIANT, n, k), QK_VALUES_RANDOM, max_m);
+    desc.flags |= QK_OP_BATCH_INVARIANT;
+    desc.backend = suite.backend;
+    subject_open(&s, desc, QK_VALUES_RANDOM, max_m);
+    OK(qk_op_prepare(s.op, max_m));
     expect_product(&s, NULL, max_m);
     const qk_image all = copy_image(&s.trial.y.image);
     for (int64_t m = 1; m < max_m; m = every ? m + 1 : 2 * m + 1) {
@@ -198,13 +202,26 @@ static void expect_invariant(int64_t n, int64_t k, int64_t max_m, bool every) {
         for (int64_t row = 0; row < m; row++)
             if (!same_row(&all, max_m - m + row, &s.trial.y.image, row))
                 FAIL("n=%" PRId64 " k=%" PRId64 ": row %" PRId64 " at m=%" PRId64 " has other bits than at m=%" PRId64,
-                     n, k, row, m, max_m);
+                     desc.n, desc.k, row, m, max_m);
     }
     free(all.bytes);
     subject_close(&s);
 }
 
 TEST(batch_invariance) {
-    expect_invariant(sized(24, 136), 4104, sized(140, 4096), suite.large);
-    expect_invariant(sized(70, 4096), sized(264, 4096), sized(300, 4096), false);
+    expect_invariant(layer_desc(INVARIANT, sized(24, 136), 4104), sized(140, 4096), suite.large);
+    expect_invariant(layer_desc(INVARIANT, sized(70, 4096), sized(264, 4096)), sized(300, 4096), false);
+}
+
+/* fp32 output hides no difference. */
+TEST(batch_invariance_of_formats) {
+    const qk_format formats[] = {{.weight = QK_E4M3,
+                                  .group_size = 128,
+                                  .scale_type = QK_F32,
+                                  .activation = QK_E4M3,
+                                  .x_scales = QK_X_SCALES_BLOCK,
+                                  .output = QK_F32},
+                                 {.weight = QK_LUT4, .group_size = 128, .output = QK_F32}};
+    for (size_t i = 0; i < QK_COUNT_OF(formats); i++)
+        expect_invariant(qk_format_desc(&formats[i], sized(24, 1032), sized(2056, 4104)), sized(32, 1100), false);
 }

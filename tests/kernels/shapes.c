@@ -40,11 +40,10 @@ TEST(reported_shapes) {
         int64_t n, k;
     } shapes[] = {
         {G256_INT_TO_F32, sized(64, 2048), 10944}, /* DeepSeek-V2-Lite: K is no multiple of 128 */
-        {G64_INT_BF16, sized(64, 1024), 8256},
-        {USUAL, 464, 232},                     /* a shard of an expert */
-        {G32_INT_BF16, sized(96, 2880), 2880}, /* gpt-oss */
-        {ROW_INT_BF16, 32, 16},                /* K is one tensor instruction deep */
-        {USUAL, 320, 256},                     /* a shard that ends inside a block of 128 */
+        {USUAL, 464, 232},                         /* a shard of an expert */
+        {G32_INT_BF16, sized(96, 2880), 2880},     /* gpt-oss */
+        {ROW_NO_ZEROS, 32, 16},                    /* K is one tensor instruction deep */
+        {USUAL, 320, 256},                         /* a shard that ends inside a block of 128 */
         {USUAL, 16, 256},
         {USUAL, 8, 4096},
         {USUAL, 1, 4096},

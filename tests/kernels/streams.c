@@ -3,7 +3,6 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "base/text.h"
 #include "harness/parallel.h"
 #include "harness/random.h"
 #include "harness/timing.h"
@@ -77,13 +76,15 @@ static void expect_chain_result(const chain *links, const qk_image *result) {
         }
         qk_judge_element(result, row, channel, expected, &verdict);
     }
-    expect_pass(&links->subject, &verdict, "a chain without overlap");
+    expect_pass(&links->subject, &verdict, "# in a chain without overlap");
 }
 
-static void expect_chain(int64_t size, int64_t m) {
+static void expect_chain(int64_t size, int64_t m, uint64_t op_flags) {
     chain links = {.m = m, .length = (int)sized(4, 1000), .flags = QK_ARGS_NO_OVERLAP};
     subject *s = &links.subject;
-    subject_make(s, layer_desc(USUAL, size, size), QK_LAYOUT_PLAIN, QK_VALUES_EXACT);
+    qk_op_desc desc = layer_desc(USUAL, size, size);
+    desc.flags = op_flags;
+    subject_make(s, desc, QK_LAYOUT_PLAIN, QK_VALUES_EXACT);
     make_turning_layer(&s->layer);
     subject_load(s, (qk_trial_desc){.inputs = {.max_m = m, .bias = true}});
     for (int i = 0; i < 2; i++) OK(qk_mirror_create(&suite.gpu, &s->trial.y.image, 0, &links.buffers[i]));
@@ -94,7 +95,8 @@ static void expect_chain(int64_t size, int64_t m) {
     const qk_image first = copy_image(run_chain(&links, false));
     expect_chain_result(&links, &first);
     links.flags = 0;
-    for (int way = 0; way < 4; way++) {
+    /* Packing with act-order copies from the host, which a graph cannot replay. */
+    for (int way = 0; way < (op_flags & QK_OP_ACT_ORDER ? 3 : 4); way++) {
         const bool in_graph = way & 1;
         links.repack = way & 2 ? &device : NULL;
         if (memcmp(first.bytes, run_chain(&links, in_graph)->bytes, first.size) != 0)
@@ -108,16 +110,21 @@ static void expect_chain(int64_t size, int64_t m) {
 }
 
 TEST(chain_of_dependent_products) {
-    expect_chain(sized(264, 4096), 1);
-    expect_chain(sized(264, 1032), 20);
-    if (suite.large) expect_chain(2048, 300);
+    expect_chain(sized(264, 4096), 1, 0);
+    expect_chain(sized(264, 1032), 20, 0);
+    if (suite.large) expect_chain(2048, 300, 0);
+}
+
+/* Each link gathers into the workspace that the one before it may still be reading. */
+TEST(chain_with_gathers) {
+    expect_chain(sized(264, 4096), 1, QK_OP_ACT_ORDER);
+    expect_chain(sized(264, 1032), sized(20, 150), QK_OP_ACT_ORDER);
 }
 
 enum { THREADS = 8 };
 
 static qk_status multiply_at_random(qk_trial *trial, qk_random *random) {
-    const char *long_run = qk_environment("QKILN_TEST_LONG");
-    const double end = qk_seconds() + (long_run && strcmp(long_run, "0") != 0 ? 60 : 0);
+    const double end = qk_seconds() + (suite.long_run ? 60 : 0);
     for (int round = 0; round < sized(4, 100) || qk_seconds() < end; round++) {
         const int64_t most_m = qk_random_between(random, 1, trial->desc.inputs.max_m);
         const qk_args args = qk_trial_args(trial, qk_random_between(random, 1, most_m));

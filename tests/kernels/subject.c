@@ -1,6 +1,7 @@
 #include "suite.h"
 
 #include "base/numbers.h"
+#include "harness/formats.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -36,12 +37,12 @@ void subject_close(subject *s) {
 
 void expect_pass(const subject *s, const qk_verdict *verdict, const char *what) {
     if (!verdict->failed) return;
-    const qk_problem *problem = &s->layer.problem;
     const qk_trial_desc *desc = &s->trial.desc;
-    FAIL("%s\n  in %s\n  n=%" PRId64 " k=%" PRId64 " group=%" PRId64 " layout=%d %s inputs, x_gap=%" PRId64
-         " y_gap=%" PRId64 " y_offset=%d",
-         verdict->why, what, problem->n, problem->k, problem->group_size, (int)s->layer.layout,
-         s->layer.values == QK_VALUES_EXACT ? "exact" : "random", desc->x_gap, desc->y_gap, desc->y_offset);
+    char flags[QK_FLAGS_TEXT_BYTES];
+    qk_flags_of(&s->layer.problem, s->layer.layout, flags);
+    FAIL("%s\n  %s inputs, x_gap=%" PRId64 " y_gap=%" PRId64 " y_offset=%d\n  qkiln check %s %s", verdict->why,
+         s->layer.values == QK_VALUES_EXACT ? "exact" : "random", desc->x_gap, desc->y_gap, desc->y_offset, flags,
+         what);
 }
 
 void expect_args(subject *s, const qk_plan *plan, const qk_args *args) {
@@ -51,8 +52,8 @@ void expect_args(subject *s, const qk_plan *plan, const qk_args *args) {
     const qk_plan used = plan ? *plan : qk_op_plan(s->op, args->m);
     char text[QK_PLAN_TEXT_BYTES], what[512];
     qk_plan_to_text(&used, text);
-    snprintf(what, sizeof what, "%s\n  m=%" PRId64 " %s%s", qk_op_plan_kernel(s->op, &used), args->m, text,
-             args->workspace ? "" : " (no workspace)");
+    snprintf(what, sizeof what, "--m %" PRId64 " --plan '%s'%s", args->m, text,
+             args->workspace ? "" : " # no workspace");
     expect_pass(s, &verdict, what);
 }
 
@@ -70,10 +71,15 @@ void expect_layer(qk_op_desc desc, qk_values values, const int64_t *tokens) {
     subject_close(&s);
 }
 
-qk_plan plan_with(const subject *s, const qk_tiling *tiling, int split, int64_t m) {
+qk_plan shallowest_plan(const qk_op *op, const qk_tiling *tiling, int split, int64_t m) {
     qk_plan plan = {*tiling, split, 2};
-    while (qk_check_plan(qk_op_problem(s->op), qk_op_target(s->op), &plan, m) != QK_OK)
-        if (++plan.stages > 64) FAIL("no ring is deep enough: %s", qk_last_error());
+    while (plan.stages < 64 && qk_check_plan(qk_op_problem(op), qk_op_target(op), &plan, m) != QK_OK) plan.stages++;
+    return plan;
+}
+
+qk_plan plan_with(const subject *s, const qk_tiling *tiling, int split, int64_t m) {
+    const qk_plan plan = shallowest_plan(s->op, tiling, split, m);
+    OK(qk_check_plan(qk_op_problem(s->op), qk_op_target(s->op), &plan, m));
     return plan;
 }
 

@@ -11,7 +11,10 @@
     F(every_m) F(every_n) F(every_k) F(short_last_groups) F(reported_shapes) F(strides_and_alignment) F(no_workspace)  \
     F(every_format) F(every_weight_alone) F(every_layout) F(every_bias_type) F(dequantize_is_exact)                    \
     F(extreme_zero_points) F(partial_sums_stay_f32) F(repeats_give_the_same_bits) F(bad_rows_spoil_no_other)           \
-    F(batch_invariance) F(chain_of_dependent_products) F(threads_on_streams)
+    F(batch_invariance) F(chain_of_dependent_products) F(chain_with_gathers) F(threads_on_streams)                     \
+    F(every_code) F(every_code_in_every_layout) F(every_scale_byte) F(pairwise_matrix) F(named_formats)                \
+    F(formats_with_f16_sums) F(reported_formats) F(k_shorter_than_an_8_bit_step) F(global_scale_comes_before_rounding) \
+    F(engine_layers) F(another_vocabulary_compiles_nothing) F(bad_g_idx_is_refused) F(batch_invariance_of_formats)
 // clang-format on
 
 #define DECLARE_TEST(name) TEST(name);
@@ -22,6 +25,7 @@ typedef struct suite_state {
     qk_context *context;
     qk_backend backend;
     bool large; /* a real GPU, without --quick */
+    bool long_run, has_two_loops;
     uint64_t seed;
 } suite_state;
 
@@ -29,17 +33,14 @@ extern suite_state suite;
 
 static inline int64_t sized(int64_t small, int64_t large) { return suite.large ? large : small; }
 
-/* ---- Formats. Each has kernels of its own, which take most of the suite's time to compile, so they are few. ---- */
+/* ---- Formats that meet every tiling. Each kernel takes time to compile, so they are few; cases.h has the rest. ----
+ */
 
 typedef enum format_id {
     USUAL,
     G32_INT_BF16,
-    G64_INT_BF16,
     ROW_NO_ZEROS,
     G256_INT_TO_F32,
-    G32_ZERO_15,
-    G384_ZERO_7_BF16,
-    ROW_INT_BF16,
     F16_SUMS,
     INVARIANT,
     FORMAT_COUNT
@@ -51,7 +52,7 @@ qk_op_desc layer_desc(format_id format, int64_t n, int64_t k);
 int64_t least_k(format_id format);
 int tilings_of(format_id format, qk_tiling tilings[QK_MAX_TILINGS]);
 /* Compiles every format's kernels, on every core. */
-qk_status compile_formats(void);
+void compile_formats(void);
 
 /* ---- A layer under test. These fail the test where something is wrong. ---- */
 
@@ -76,7 +77,9 @@ void expect_product(subject *s, const qk_plan *plan, int64_t m);
 void expect_layer(qk_op_desc desc, qk_values values, const int64_t *tokens);
 void expect_pass(const subject *s, const qk_verdict *verdict, const char *what);
 
-/* The shallowest ring that lets the tiling run with this split. */
+/* The shallowest ring that lets the tiling run with this split. Where none does, the first gives a plan that is not
+ * valid, and the second fails. */
+qk_plan shallowest_plan(const qk_op *op, const qk_tiling *tiling, int split, int64_t m);
 qk_plan plan_with(const subject *s, const qk_tiling *tiling, int split, int64_t m);
 /* A copy of an image with bytes of its own, which the caller frees. */
 qk_image copy_image(const qk_image *image);

@@ -1,0 +1,128 @@
+/* Every code and every scale byte, through qk_unpack, qk_dequantize and one-hot products. */
+#include "cases.h"
+
+#include "base/integers.h"
+#include "base/numbers.h"
+#include "reference/values.h"
+
+#include <math.h>
+
+enum { K = 128, NOT_FINITE_ROWS = 8 };
+
+static bool is_finite_code(qk_type type, uint32_t code) { return isfinite(qk_value_of(type, code)); }
+
+static bool has_pairs(const qk_op_desc *desc) { return desc->flags & QK_OP_PAIR_TABLE; }
+
+static int64_t finite_rows(const qk_op_desc *desc) {
+    return qk_max(16, 1 << (qk_type_bits(desc->weight) * (has_pairs(desc) ? 2 : 1)));
+}
+
+/* Each k meets every code, or each even k every pair, in some row. A code that is not finite would spoil its whole row,
+ * so those get a row each at the end. Scales are 1, and no two entries of a table are equal. */
+static void list_codes(qk_layer *layer) {
+    const qk_problem *problem = &layer->problem;
+    const qk_field_view codes = qk_layer_view(layer, QK_FIELD_CODE), scales = qk_layer_view(layer, QK_FIELD_SCALE);
+    for (int64_t i = 0; i < problem->n * K; i++) {
+        const int64_t row = i / K, k = i % K;
+        const uint32_t code =
+            (uint32_t)(has_pairs(problem) ? (row + k / 2 * 37) >> (k % 2 * codes.bits) : row + 37 * k);
+        qk_write_field(&codes, row, k, is_finite_code(problem->weight, code) ? code : 0);
+    }
+    for (uint32_t code = 0, row = 0; code < 1U << codes.bits; code++)
+        if (!is_finite_code(problem->weight, code))
+            qk_write_field(&codes, finite_rows(problem) + row++, code % K, code);
+    for (int64_t i = 0; i < problem->n * problem->group_count; i++)
+        qk_write_field(&scales, i / problem->group_count, i % problem->group_count,
+                       qk_nearest_bits(problem->scale_type, 1));
+    const int entries = has_pairs(problem) ? 2 << 2 * codes.bits : 1 << codes.bits;
+    for (int i = 0; i < entries && layer->table; i++) layer->table[i] = (float)(2 * i - entries) / 8;
+}
+
+/* Unsigned codes have integer zeros where the activations allow it. */
+static bool describe_codes(qk_type type, uint64_t flags, qk_type activation, qk_op_desc *desc) {
+    qk_problem problem;
+    *desc = qk_op_desc_for(0, K, type, activation);
+    desc->flags = flags;
+    desc->n = finite_rows(desc) + NOT_FINITE_ROWS;
+    desc->group_size = 64;
+    desc->scale_type = QK_F16;
+    desc->output = QK_F32;
+    if (qk_type_is_unsigned(type) && !qk_has_8_bit_x(desc)) desc->zeros = QK_ZEROS_INT;
+    return qk_type_name(type) && qk_problem_from_desc(desc, &problem) == QK_OK;
+}
+
+static layer_case one_hot_case(qk_op_desc desc, void (*edit)(qk_layer *)) {
+    return (layer_case){.desc = desc,
+                        .trial.inputs = {.one_hot_every = 1, .not_finite = true},
+                        .tokens = {desc.k},
+                        .tiling = 3,
+                        .unpack = is_last_backend(),
+                        .edit = edit};
+}
+
+/* The loops share their decoders, so the simulator gives each decoder to one of them, where there are two. */
+static bool is_this_loops_turn(int turn) {
+    return suite.large || !suite.has_two_loops || turn % 2 == is_last_backend();
+}
+
+static const qk_type activations[] = {QK_F16, QK_BF16, QK_INT8, QK_E4M3};
+
+TEST(every_code) {
+    for (qk_type type = QK_UINT1; type <= QK_IQ4_NL; type++) {
+        for (int i = 0; i < 2 * (int)QK_COUNT_OF(activations); i++) {
+            qk_op_desc desc;
+            if (!qk_type_name(type) || !describe_codes(type, i % 2 ? QK_OP_PAIR_TABLE : 0, activations[i / 2], &desc))
+                continue;
+            layer_case listed = one_hot_case(desc, list_codes);
+            listed.only_exact = true;
+            if (!is_this_loops_turn((int)type + i / 2)) listed.tokens[0] = 0;
+            if (listed.tokens[0] || listed.unpack) add_case(listed);
+        }
+    }
+    expect_cases();
+}
+
+/* N and K end inside a word of the layouts that pack along them. */
+TEST(every_code_in_every_layout) {
+    for (qk_type type = QK_UINT1; type <= QK_IQ4_NL && is_last_backend(); type++) {
+        layer_case laid = {.only_random = true, .unpack = true};
+        if (!qk_type_name(type) || !describe_codes(type, 0, QK_F16, &laid.desc)) continue;
+        laid.desc.n = sized(43, 331);
+        laid.desc.k = 168;
+        qk_problem problem;
+        qk_layout layouts[QK_MAX_LAYOUTS];
+        OK(qk_problem_from_desc(&laid.desc, &problem));
+        for (int i = qk_layouts_of(&problem, layouts); i-- > 0;) {
+            laid.layout = layouts[i];
+            add_case(laid);
+        }
+    }
+    expect_cases();
+}
+
+/* A row for each byte. Under the two largest e8m0 scales, only codes up to 1 give weights that fp32 holds. */
+static void list_scales(qk_layer *layer) {
+    const qk_problem *problem = &layer->problem;
+    for (int64_t i = 0; i < problem->n * problem->group_count; i++)
+        layer->scales[i] = (uint8_t)(i / problem->group_count);
+    for (int64_t i = 253 * problem->k; problem->scale_type == QK_E8M0 && i < 255 * problem->k; i++)
+        layer->codes[i] &= 0xa;
+}
+
+TEST(every_scale_byte) {
+    const qk_type types[] = {QK_E4M3, QK_E8M0, QK_UINT4, QK_UINT6, QK_INT6, QK_INT8, QK_LUT8};
+    for (int i = 0; i < 3 * (int)QK_COUNT_OF(types); i++) {
+        const qk_format format = {.weight = QK_E2M1,
+                                  .group_size = 32,
+                                  .scale_type = types[i / 3],
+                                  .output = QK_F32,
+                                  .activation = (qk_type[]){QK_F16, QK_BF16, QK_E4M3}[i % 3]};
+        layer_case listed = one_hot_case(qk_format_desc(&format, 256, 64), list_scales);
+        listed.only_random = true;
+        /* So that the largest weights stay finite. */
+        listed.trial.inputs.ones = true;
+        if (!is_this_loops_turn(i)) listed.tokens[0] = 0;
+        add_case(listed);
+    }
+    expect_cases();
+}
