@@ -385,7 +385,8 @@ QK_API qk_status qk_dequantize(qk_op *op, const void *packed, qk_type type, void
 QK_API qk_status qk_unpack(qk_op *op, const void *packed, const qk_source *plain, qk_stream stream);
 /* Rounds `dense` (device, [N,K] of QK_F16, QK_BF16 or QK_F32) to the op's format. It WRITES the codes, scales, zeros,
  * super_scales, super_zeros and global_scales of `plain`, a QK_LAYOUT_PLAIN source that can then be packed, and reads
- * its other fields. Its kernel is not among those that are prepared or warmed. */
+ * its other fields. It refuses QK_OP_ACT_ORDER and QK_OP_PAIR_TABLE. Its kernel is not among those that are prepared
+ * or warmed. */
 QK_API qk_status qk_quantize(qk_op *op, const void *dense, qk_type type, const qk_source *plain, qk_stream stream);
 
 /* ---- Multiplying ---- */
@@ -435,7 +436,9 @@ QK_API size_t qk_workspace_size(const qk_op *op, int64_t max_m);
 /* Launches and returns. Once its kernel is loaded it takes no lock, allocates nothing and can be captured. */
 QK_API qk_status qk_matmul(qk_op *op, const qk_args *args, qk_stream stream);
 
-/* Rounds 16-bit activations to those of an op with int8 or e4m3 activations, and clamps them to +-127 or +-448. */
+/* Rounds 16-bit activations to those of an op with int8 or e4m3 activations, and clamps them to +-127 or +-448.
+ * Where scales are written, a token or block that holds NaN or infinity gets a scale of NaN and codes of 0. Elsewhere
+ * infinity is clamped, and NaN stays NaN in e4m3 and becomes 0 in int8. */
 typedef struct qk_quantize_x_args {
     size_t size;
     int64_t m;

@@ -23,14 +23,26 @@ static qk_status settle_stride(const char *name, int64_t *stride, int64_t width,
     return QK_OK;
 }
 
+qk_status qk_settle_aligned_stride(const char *name, int64_t *stride, int64_t width, int64_t m, qk_type type) {
+    const int64_t unit = 16 / (int64_t)qk_type_bytes(type);
+    if (*stride == QK_AUTO) *stride = qk_round_up(width, unit);
+    QK_TRY(settle_stride(name, stride, width, m, type));
+    if (*stride % unit == 0) return QK_OK;
+    return QK_FAIL(QK_ERR_MISALIGNED, "%s is %" PRId64 ", but must be a multiple of %" PRId64 ", which is 16 bytes",
+                   name, *stride, unit);
+}
+
+qk_status qk_check_tokens_and_flags(int64_t m, uint64_t flags) {
+    if (m < 0) return QK_FAIL(QK_ERR_SIZE, "m is %" PRId64 ", but cannot be negative", m);
+    if (m > QK_MAX_EXTENT) return QK_FAIL(QK_ERR_OVERFLOW, "m is %" PRId64 ", above the limit of 2^30", m);
+    if (flags & ~(uint64_t)QK_ARGS_NO_OVERLAP)
+        return QK_FAIL(QK_ERR_ENUM, "flags is 0x%" PRIx64 ", which has bits that are no QK_ARGS_* flag", flags);
+    return QK_OK;
+}
+
 static qk_status check_x(const qk_problem *problem, qk_args *args) {
-    const int64_t element = (int64_t)qk_type_bytes(problem->activation);
     QK_TRY(qk_check_pointer("x", args->x, 16));
-    if (args->x_stride == QK_AUTO) args->x_stride = qk_round_up(problem->k, 16 / element);
-    QK_TRY(settle_stride("x_stride", &args->x_stride, problem->k, args->m, problem->activation));
-    if (args->x_stride * element % 16 != 0)
-        return QK_FAIL(QK_ERR_MISALIGNED, "x_stride is %" PRId64 ", but a row of x must be a multiple of 16 bytes",
-                       args->x_stride);
+    QK_TRY(qk_settle_aligned_stride("x_stride", &args->x_stride, problem->k, args->m, problem->activation));
     if (problem->x_scales) return qk_check_pointer("x_scales", args->x_scales, sizeof(float));
     if (!args->x_scales) return QK_OK;
     return QK_FAIL(QK_ERR_UNSUPPORTED, "x_scales is %p, but the op was made with QK_X_SCALES_NONE", args->x_scales);
@@ -73,12 +85,7 @@ qk_status qk_read_args(const qk_op *op, const qk_args *args, qk_args *settled) {
     QK_REQUIRE(args);
     *settled = qk_args_for(0, NULL, NULL, NULL);
     QK_TRY(qk_read_struct("qk_args", args, settled, offsetof(qk_args, x_stride), sizeof *settled));
-    if (settled->m < 0) return QK_FAIL(QK_ERR_SIZE, "m is %" PRId64 ", but cannot be negative", settled->m);
-    if (settled->m > QK_MAX_EXTENT)
-        return QK_FAIL(QK_ERR_OVERFLOW, "m is %" PRId64 ", above the limit of 2^30", settled->m);
-    if (settled->flags & ~(uint64_t)QK_ARGS_NO_OVERLAP)
-        return QK_FAIL(QK_ERR_ENUM, "flags is 0x%" PRIx64 ", which has bits that are no QK_ARGS_* flag",
-                       settled->flags);
+    QK_TRY(qk_check_tokens_and_flags(settled->m, settled->flags));
     if (settled->m == 0) return QK_OK;
     QK_TRY(check_x(&op->problem, settled));
     QK_TRY(qk_check_pointer("weights", settled->weights, 16));

@@ -2,6 +2,7 @@
 #include "base/integers.h"
 #include "base/numbers.h"
 #include "kernel_src/quantize/arguments.h"
+#include "runtime/args.h"
 #include "runtime/launch.h"
 
 #include <inttypes.h>
@@ -15,23 +16,12 @@ static qk_status check_types(const qk_problem *problem, qk_type type) {
     return QK_FAIL(QK_ERR_UNSUPPORTED, "type cannot be %s: use f16 or bf16", qk_type_name(type));
 }
 
-/* Rows start at multiples of 16 bytes, and a matrix's extent stays far from overflow. */
-static qk_status settle_stride(const char *name, int64_t *stride, int64_t k, int64_t m, qk_type type) {
-    const int64_t unit = 16 / (int64_t)qk_type_bytes(type);
-    if (*stride == QK_AUTO) *stride = qk_round_up(k, unit);
-    if (*stride < k) return QK_FAIL(QK_ERR_SIZE, "%s is %" PRId64 ", less than k, %" PRId64, name, *stride, k);
-    if (*stride > (INT64_C(1) << 55) / m)
-        return QK_FAIL(QK_ERR_OVERFLOW, "%s is %" PRId64 ", too large for %" PRId64 " rows", name, *stride, m);
-    if (*stride % unit == 0) return QK_OK;
-    return QK_FAIL(QK_ERR_MISALIGNED, "%s is %" PRId64 ", but must be a multiple of %" PRId64, name, *stride, unit);
-}
-
 static qk_status check_tensors(const qk_problem *problem, qk_quantize_x_args *args) {
     QK_TRY(qk_check_pointer("x", args->x, 16));
     QK_TRY(qk_check_pointer("codes", args->codes, 16));
     if (problem->x_scales) QK_TRY(qk_check_pointer("scales", args->scales, sizeof(float)));
-    QK_TRY(settle_stride("x_stride", &args->x_stride, problem->k, args->m, args->type));
-    QK_TRY(settle_stride("codes_stride", &args->codes_stride, problem->k, args->m, problem->activation));
+    QK_TRY(qk_settle_aligned_stride("x_stride", &args->x_stride, problem->k, args->m, args->type));
+    QK_TRY(qk_settle_aligned_stride("codes_stride", &args->codes_stride, problem->k, args->m, problem->activation));
     if (args->x != args->codes) return QK_OK;
     return QK_FAIL(QK_ERR_UNSUPPORTED, "x and codes are both %p: it cannot work in place", args->x);
 }
@@ -72,11 +62,7 @@ qk_status qk_quantize_x(qk_op *op, const qk_quantize_x_args *args, qk_stream str
     QK_TRY(
         qk_read_struct("qk_quantize_x_args", args, &settled, offsetof(qk_quantize_x_args, x_stride), sizeof settled));
     QK_TRY(check_types(&op->problem, settled.type));
-    if (settled.m < 0 || settled.m > QK_MAX_EXTENT)
-        return QK_FAIL(settled.m < 0 ? QK_ERR_SIZE : QK_ERR_OVERFLOW, "m is %" PRId64 ", but must be from 0 to 2^30",
-                       settled.m);
-    if (settled.flags & ~(uint64_t)QK_ARGS_NO_OVERLAP)
-        return QK_FAIL(QK_ERR_ENUM, "flags is 0x%" PRIx64 ", but only QK_ARGS_NO_OVERLAP applies", settled.flags);
+    QK_TRY(qk_check_tokens_and_flags(settled.m, settled.flags));
     if (settled.m == 0) return QK_OK;
     QK_TRY(check_tensors(&op->problem, &settled));
     return run(op, &settled, stream);

@@ -141,7 +141,16 @@ static double measure_codes(const trial *self, extent *codes) {
     return widest;
 }
 
-/* The least scale that would cover the group, were there no rounding. */
+static double global_of(const trial *self, int64_t row) {
+    if (!self->problem->global_scales) return 1;
+    const int64_t *rows = self->host.part_rows;
+    int part = 0;
+    while ((row -= rows ? rows[part] : N / self->problem->global_scales) >= 0) part++;
+    return ((const float *)self->host.global_scales)[part];
+}
+
+/* The least scale, times this row's global scale, that would cover the group, were there no rounding. A group that
+ * spans parts must cover each row's weights over that row's own global scale. */
 static double ideal_scale(const trial *self, extent codes, int64_t row, int64_t k) {
     const qk_problem *problem = self->problem;
     if (problem->scale_type == QK_TYPE_NONE && !problem->global_scales) return 1;
@@ -150,7 +159,7 @@ static double ideal_scale(const trial *self, extent codes, int64_t row, int64_t 
     extent range = {0, 0};
     for (int64_t r = row - row % height; r < qk_min(N, row - row % height + height); r++)
         for (int64_t i = k - k % width; i < qk_min(K, k - k % width + width); i++)
-            range = widened(range, self->dense[r][i]);
+            range = widened(range, self->dense[r][i] * (global_of(self, row) / global_of(self, r)));
     if (problem->zeros != QK_ZEROS_CONSTANT) return (range.high - range.low) / (codes.high - codes.low);
     return fmax(range.high / codes.high, range.low / codes.low);
 }
@@ -226,6 +235,9 @@ static TEST(every_kind_of_scale_and_zero_fits_its_step) {
         {QK_INT8, QK_F32, QK_ZEROS_NONE, 0, QK_WHOLE_ROW, QK_ALL_CHANNELS, 0},
         {QK_UINT4, QK_F16, QK_ZEROS_INT, 0, QK_WHOLE_ROW, QK_ALL_CHANNELS, 1},
         {QK_INT4, QK_F16, QK_ZEROS_NONE, 0, QK_WHOLE_ROW, QK_ALL_CHANNELS, PARTS},
+        {QK_UINT4, QK_F16, QK_ZEROS_INT, 0, QK_WHOLE_ROW, QK_ALL_CHANNELS, PARTS},
+        {QK_UINT4, QK_F16, QK_ZEROS_FLOAT, 0, 64, 4, PARTS},
+        {QK_UINT3, QK_F32, QK_ZEROS_OFFSET, 0, 32, 4, PARTS},
         {QK_E2M1, QK_E8M0, QK_ZEROS_NONE, 0, 32, 1, 0},
         {QK_E4M3, QK_E8M0, QK_ZEROS_NONE, 0, 32, 1, 1},
         {QK_E2M1, QK_E4M3, QK_ZEROS_NONE, 0, 16, 1, PARTS},

@@ -157,6 +157,16 @@ void failure_of_each_allocation(void) {
     qk_gpu_free_source(&rig.gpu, &run.source);
 }
 
+void failure_of_each_allocation_with_act_order(void) {
+    rig.layer_desc.flags = QK_OP_ACT_ORDER;
+    failure_of_each_allocation();
+}
+
+void failure_of_each_driver_call_with_act_order(void) {
+    rig.layer_desc.flags = QK_OP_ACT_ORDER;
+    failure_of_each_driver_call();
+}
+
 void failure_of_each_allocation_in_a_compile(void) {
     static run_state run;
     run = (run_state){.desc = offline_desc(), .failure = QK_ERR_OUT_OF_MEMORY};

@@ -18,6 +18,7 @@
 #define SIMULATOR_SCENARIOS(F)                                                                                         \
     F(compile_blocks_no_other_kernel) F(fork_leaves_the_child_a_clear_error) F(exit_during_a_background_compile)       \
     F(failure_of_each_driver_call) F(failure_of_each_allocation) F(failure_of_each_allocation_in_a_compile)            \
+    F(failure_of_each_driver_call_with_act_order) F(failure_of_each_allocation_with_act_order)                         \
     F(warm_calls_allocate_nothing) F(device_errors_that_stick) F(device_with_small_clusters)                           \
     F(device_other_than_the_current) F(device_too_old) F(device_or_driver_absent) F(device_with_an_older_driver)       \
     F(real_and_simulated_binaries_never_meet)

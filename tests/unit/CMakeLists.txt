@@ -1,7 +1,8 @@
 foreach(name abi numbers plans descriptions resources)
-  qk_test_program(test_${name} test_${name}.c LIBRARIES qkiln_harness qkiln_model_static)
+  qk_test_program(test_${name} test_${name}.c LIBRARIES qkiln_harness)
   qk_host_test(unit.${name} test_${name})
 endforeach()
+target_link_libraries(test_descriptions PRIVATE qkiln_model_static)
 set_tests_properties(unit.resources PROPERTIES PROCESSORS 2 TIMEOUT 1800)
 
 qk_test_program(test_calls test_calls.c LIBRARIES serving_rig)

@@ -32,11 +32,27 @@ static void open_layer(void) {
     launches_before = rig.sim.calls("cuLaunchKernelEx");
 }
 
-static void expect_no_launch(void) { assert_int_equal(rig.sim.calls("cuLaunchKernelEx"), launches_before); }
+static qk_op *variant;
+static qk_op *current_op(void) { return variant ? variant : rig.packer->op; }
+
+/* Sends later calls to an op of another format. They must all fail, as the rig's buffers do not suit it. */
+#define USE_VARIANT(changes)                                                                                           \
+    do {                                                                                                               \
+        qk_op_desc desc = rig.layer_desc;                                                                              \
+        (changes);                                                                                                     \
+        qk_op_destroy(variant);                                                                                        \
+        OK(qk_op_create(rig.packer->context, &desc, &variant));                                                        \
+    } while (0)
+
+static void expect_no_launch(void) {
+    qk_op_destroy(variant);
+    variant = NULL;
+    assert_int_equal(rig.sim.calls("cuLaunchKernelEx"), launches_before);
+}
 
 typedef qk_args matmul_arguments;
 static qk_args good_matmul(void) { return qk_trial_args(&rig.trial, 2); }
-static qk_status try_matmul(const qk_args *args) { return qk_matmul(rig.packer->op, args, rig.gpu.stream); }
+static qk_status try_matmul(const qk_args *args) { return qk_matmul(current_op(), args, rig.gpu.stream); }
 
 static void bad_matmul(void) {
     open_layer();
@@ -69,6 +85,37 @@ static void bad_matmul(void) {
     expect_product(rig.packer, 2);
 }
 
+static void bad_epilogue(void) {
+    open_layer();
+    const uint8_t *spare = rig.trial.x.data;
+    BAD(matmul, a.residual = spare + 1, QK_ERR_MISALIGNED, name_and_address("residual", spare + 1));
+    BAD(matmul, (a.residual = spare, a.residual_stride = 71), QK_ERR_SIZE, "residual_stride is 71");
+    BAD(matmul, (a.residual = spare, a.residual_stride = INT64_MAX), QK_ERR_OVERFLOW, "residual_stride is 92233");
+    BAD(matmul, (a.residual = a.y, a.residual_stride = 80), QK_ERR_SIZE, "the residual is y");
+    USE_VARIANT(desc.gate = QK_GATE_SILU);
+    BAD(matmul, a.y_stride = 35, QK_ERR_SIZE, "y_stride is 35, less than a row's 36");
+    USE_VARIANT((desc.activation = QK_INT8, desc.scale_type = QK_TYPE_NONE, desc.output = QK_INT32));
+    BAD(matmul, a.bias = spare, QK_ERR_UNSUPPORTED, "int32");
+    BAD(matmul, (a.bias = NULL, a.residual = spare), QK_ERR_UNSUPPORTED, "int32");
+    BAD(matmul, (a.bias = NULL, a.scalar = 2), QK_ERR_UNSUPPORTED, "int32");
+    expect_no_launch();
+}
+
+static void bad_activations(void) {
+    open_layer();
+    const uint8_t *spare = rig.trial.x.data;
+    BAD(matmul, a.x_scales = spare, QK_ERR_UNSUPPORTED, "QK_X_SCALES_NONE");
+    USE_VARIANT((desc.activation = QK_INT8, desc.x_scales = QK_X_SCALES_TOKEN));
+    BAD(matmul, a.x_scales = NULL, QK_ERR_NULL_POINTER, "x_scales is NULL");
+    BAD(matmul, a.x_scales = spare + 2, QK_ERR_MISALIGNED, name_and_address("x_scales", spare + 2));
+    BAD(matmul, (a.x_scales = spare, a.x_stride = 2056), QK_ERR_MISALIGNED, "x_stride is 2056");
+    BAD(matmul, (a.x_scales = spare, a.size = offsetof(qk_args, x_scales)), QK_ERR_NULL_POINTER, "x_scales is NULL");
+    USE_VARIANT((desc.flags = QK_OP_ACT_ORDER, desc.backend = QK_BACKEND_DEFAULT));
+    BAD(matmul, a.workspace = NULL, QK_ERR_WORKSPACE, "act-order needs");
+    BAD(matmul, a.workspace_bytes = qk_workspace_size(variant, a.m) - 1, QK_ERR_WORKSPACE, "workspace_bytes is");
+    expect_no_launch();
+}
+
 typedef struct pack_arguments {
     qk_source source;
     void *packed;
@@ -77,10 +124,12 @@ typedef struct pack_arguments {
 /* Nothing is launched, so any aligned address will do. */
 static pack_arguments good_pack(void) {
     const void *tensor = rig.trial.x.data;
-    return (pack_arguments){qk_source_for(QK_LAYOUT_GPTQ, tensor, tensor, tensor), rig.trial.packed.data};
+    qk_source source = qk_source_for(QK_LAYOUT_GPTQ, tensor, tensor, tensor);
+    source.table = source.super_scales = source.super_zeros = source.scale_table = source.global_scales = tensor;
+    return (pack_arguments){source, rig.trial.packed.data};
 }
 
-static qk_status try_pack(const pack_arguments *a) { return qk_pack(rig.packer->op, &a->source, a->packed, NULL); }
+static qk_status try_pack(const pack_arguments *a) { return qk_pack(current_op(), &a->source, a->packed, NULL); }
 
 static void bad_pack(void) {
     open_layer();
@@ -99,6 +148,70 @@ static void bad_pack(void) {
     BAD(pack, a.source.size = 24, QK_ERR_STRUCT_SIZE, "qk_source.size is 24");
     BAD(pack, a.source.size += 8, QK_ERR_STRUCT_SIZE, "no newer than the library");
     BAD(pack, a.source.size = offsetof(qk_source, zeros), QK_ERR_NULL_POINTER, "zeros is NULL");
+    expect_no_launch();
+}
+
+#define BAD_TENSOR(field, offset)                                                                                      \
+    do {                                                                                                               \
+        BAD(pack, a.source.field = NULL, QK_ERR_NULL_POINTER, "source." #field " is NULL");                            \
+        BAD_POINTER(pack, source.field, offset, #field);                                                               \
+    } while (0)
+
+static void bad_tensors_and_layouts(void) {
+    open_layer();
+    BAD(pack, a.source.layout = QK_LAYOUT_BITSANDBYTES, QK_ERR_UNSUPPORTED, "no integer zeros");
+    BAD(pack, a.source.layout = QK_LAYOUT_GGUF_Q4_K, QK_ERR_UNSUPPORTED, "not Q4_K's");
+    USE_VARIANT((desc.weight = QK_LUT3, desc.zeros = QK_ZEROS_NONE, desc.scale_type = QK_LUT8));
+    BAD_TENSOR(table, 2);
+    BAD_TENSOR(scale_table, 2);
+    BAD_TENSOR(super_scales, 2);
+    BAD(pack, a.source.size = offsetof(qk_source, table), QK_ERR_NULL_POINTER, "table is NULL");
+    BAD(pack, a.source.layout = QK_LAYOUT_AWQ, QK_ERR_UNSUPPORTED, "codes of 3 bits");
+    USE_VARIANT((desc.k = 288, qk_op_desc_set_gguf(&desc, QK_LAYOUT_GGUF_Q4_K)));
+    BAD_TENSOR(super_scales, 1);
+    BAD_TENSOR(super_zeros, 1);
+    BAD(pack, a.source.layout = QK_LAYOUT_GGUF_Q4_K, QK_ERR_UNSUPPORTED, "k is 288");
+    expect_no_launch();
+}
+
+static void bad_parts_and_groups(void) {
+    open_layer();
+    USE_VARIANT((desc.n = 71, desc.global_scales = 2));
+    BAD_TENSOR(global_scales, 2);
+    BAD(pack, a.source.part_rows = NULL, QK_ERR_SIZE, "hold 70 rows");
+    BAD(pack, (a.source.part_rows = (int64_t[]){40, 40}), QK_ERR_SIZE, "hold 80 rows");
+    BAD(pack, (a.source.part_rows = (int64_t[]){71, 0}), QK_ERR_SIZE, "part_rows[1] is 0");
+    BAD(pack, (a.source.part_rows = (int64_t[]){INT64_MAX, 1}), QK_ERR_SIZE, "part_rows[0] is 92233");
+    USE_VARIANT((desc.k = 256, desc.flags = QK_OP_ACT_ORDER));
+    BAD(pack, a.source.g_idx = NULL, QK_ERR_NULL_POINTER, "g_idx is NULL");
+    BAD(pack, a.source.g_idx = (int32_t[256]){[3] = -1}, QK_ERR_SIZE, "g_idx[3] is -1");
+    BAD(pack, a.source.g_idx = (int32_t[256]){[3] = 2}, QK_ERR_SIZE, "g_idx[3] is 2");
+    BAD(pack, a.source.g_idx = (int32_t[256]){0}, QK_ERR_SIZE, "group 0 more than");
+    expect_no_launch();
+}
+
+typedef pack_arguments unpack_arguments;
+
+static unpack_arguments good_unpack(void) {
+    unpack_arguments good = good_pack();
+    good.source.layout = QK_LAYOUT_PLAIN;
+    return good;
+}
+
+static qk_status try_unpack(const unpack_arguments *a) { return qk_unpack(current_op(), a->packed, &a->source, NULL); }
+
+static void bad_unpack(void) {
+    open_layer();
+    const unpack_arguments good = good_unpack();
+    EXPECT_ERROR(qk_unpack(NULL, good.packed, &good.source, NULL), QK_ERR_NULL_POINTER, "op is NULL");
+    EXPECT_ERROR(qk_unpack(current_op(), good.packed, NULL, NULL), QK_ERR_NULL_POINTER, "is NULL");
+    BAD(unpack, a.source.layout = QK_LAYOUT_GPTQ, QK_ERR_UNSUPPORTED, "QK_LAYOUT_PLAIN");
+    BAD(unpack, a.source.size += 8, QK_ERR_STRUCT_SIZE, "no newer than the library");
+    BAD(unpack, a.packed = NULL, QK_ERR_NULL_POINTER, "packed is NULL");
+    BAD_POINTER(unpack, packed, 8, "packed");
+    BAD_POINTER(unpack, source.scales, 1, "scales");
+    USE_VARIANT((desc.n = 71, desc.global_scales = 2));
+    BAD(unpack, a.source.part_rows = NULL, QK_ERR_SIZE, "hold 70 rows");
     expect_no_launch();
 }
 
@@ -150,7 +263,11 @@ static void older_structs_give_the_same_product(void) {
     qk_gpu_free_source(&rig.gpu, &source);
 }
 
-#define CALL_SCENARIOS(F) F(bad_matmul) F(bad_pack) F(bad_dequantize) F(older_structs_give_the_same_product)
+#define CALL_SCENARIOS(F)                                                                                              \
+    F(bad_matmul)                                                                                                      \
+    F(bad_epilogue)                                                                                                    \
+    F(bad_activations) F(bad_pack) F(bad_tensors_and_layouts) F(bad_parts_and_groups) F(bad_unpack) F(bad_dequantize)  \
+        F(older_structs_give_the_same_product)
 
 int main(int argc, char **argv) {
     (void)argc;

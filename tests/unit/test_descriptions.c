@@ -89,10 +89,56 @@ static TEST(bad_formats) {
     BAD(op, desc.zero = -1, QK_ERR_SIZE, "zero is -1");
     BAD(op, desc.weight = QK_F32, QK_ERR_UNSUPPORTED, "weight cannot be f32");
     BAD(op, desc.activation = QK_F32, QK_ERR_UNSUPPORTED, "activation cannot be f32");
-    BAD(op, desc.scale_type = QK_UINT4, QK_ERR_UNSUPPORTED, "scale_type cannot be uint4");
+    BAD(op, desc.scale_type = QK_UINT3, QK_ERR_UNSUPPORTED, "scale_type cannot be uint3");
     BAD(op, desc.output = QK_UINT4, QK_ERR_UNSUPPORTED, "output cannot be uint4");
     BAD(op, desc.backend = QK_BACKEND_WGMMA, QK_ERR_UNSUPPORTED, "sm_80");
     BAD(op, (desc.flags = QK_OP_F16_ACCUMULATE, desc.activation = QK_BF16), QK_ERR_UNSUPPORTED, "bf16");
+}
+
+static TEST(bad_scales_and_gates) {
+    BAD(op, desc.group_channels = 0, QK_ERR_SIZE, "group_channels is 0");
+    BAD(op, desc.group_count = 5, QK_ERR_SIZE, "group_count is 5");
+    BAD(op, (desc.flags = QK_OP_ACT_ORDER, desc.group_count = 3), QK_ERR_SIZE, "group_count is 3");
+    BAD(op, (desc.flags = QK_OP_ACT_ORDER, desc.group_count = 1 << 21), QK_ERR_OVERFLOW, "group_count is 2097152");
+    BAD(op, desc.global_scales = -1, QK_ERR_SIZE, "global_scales is -1");
+    BAD(op, desc.global_scales = 9, QK_ERR_SIZE, "global_scales is 9");
+    BAD(op, desc.x_scales = (qk_x_scales)4, QK_ERR_ENUM, "x_scales is 4");
+    BAD(op, desc.gate = (qk_gate)4, QK_ERR_ENUM, "gate is 4");
+    BAD(op, (desc.gate = QK_GATE_SILU, desc.n = 63), QK_ERR_UNSUPPORTED, "n is 63");
+    BAD(op, desc.flags = QK_OP_GATE_INTERLEAVED, QK_ERR_UNSUPPORTED, "need a gate");
+}
+
+#define CLASH(changes, words) BAD(op, changes, QK_ERR_UNSUPPORTED, words)
+
+static TEST(fields_that_clash) {
+    CLASH(desc.weight = QK_NF4, "zeros cannot go with weight nf4");
+    CLASH((desc.zeros = QK_ZEROS_FLOAT, desc.scale_type = QK_E8M0), "scale_type e8m0");
+    CLASH((desc.scale_type = QK_UINT6, desc.group_channels = 2), "group_channels is 2");
+    CLASH((desc.scale_type = QK_UINT6, desc.group_size = 256), "for scale_type uint6");
+    CLASH((desc.scale_type = QK_LUT8, desc.flags = QK_OP_ACT_ORDER), "two-level");
+    CLASH(desc.flags = QK_OP_PAIR_TABLE, "pair table cannot go with weight uint4");
+    CLASH((desc.weight = QK_LUT2, desc.zero = 0, desc.flags = QK_OP_PAIR_TABLE | QK_OP_ACT_ORDER), "split the pairs");
+    CLASH(desc.x_scales = QK_X_SCALES_TOKEN, "x_scales cannot go with activation f16");
+    CLASH(desc.output = QK_INT32, "output int32 needs");
+    CLASH((desc.flags = QK_OP_F16_ACCUMULATE, desc.global_scales = 1), "global_scales");
+    CLASH((desc.activation = QK_INT8, desc.group_size = 16), "group_size is 16");
+    CLASH((desc.activation = QK_INT8, desc.zeros = QK_ZEROS_OFFSET), "8-bit activations");
+    CLASH((desc.activation = QK_INT8, desc.weight = QK_E2M1, desc.zero = 0), "weight e2m1");
+    CLASH((desc.activation = QK_INT8, desc.weight = QK_UINT8), "zero of 128");
+    CLASH((desc.activation = QK_INT8, desc.group_size = QK_WHOLE_ROW, desc.k = 1 << 17), "k is 131072");
+    CLASH((desc.activation = QK_INT8, desc.x_scales = QK_X_SCALES_BLOCK, desc.flags = QK_OP_ACT_ORDER),
+          "mix the blocks");
+    CLASH((desc.activation = QK_E4M3, desc.weight = QK_UINT5), "weight uint5");
+    CLASH((desc.activation = QK_E4M3, desc.zeros = QK_ZEROS_INT), "zeros for each group");
+}
+
+static TEST(bad_gguf_descriptions) {
+    qk_op_desc desc = good_op();
+    EXPECT_ERROR(qk_op_desc_set_gguf(NULL, QK_LAYOUT_GGUF_Q4_K), QK_ERR_NULL_POINTER, "desc");
+    EXPECT_ERROR(qk_op_desc_set_gguf(&desc, QK_LAYOUT_AWQ), QK_ERR_UNSUPPORTED, "layout is 4");
+    EXPECT_ERROR(qk_op_desc_set_gguf(&desc, (qk_layout)68), QK_ERR_ENUM, "layout is 68");
+    desc.size = offsetof(qk_op_desc, group_channels); /* too short for a field that it sets */
+    EXPECT_ERROR(qk_op_desc_set_gguf(&desc, QK_LAYOUT_GGUF_Q4_K), QK_ERR_STRUCT_SIZE, "qk_op_desc.size is 72");
 }
 
 static TEST(bad_struct_sizes) {
@@ -116,7 +162,11 @@ static TEST(older_op_descs_get_defaults) {
     newest.group_size = 64;
     newest.zero = 3;
     newest.output = newest.bias_type = QK_F32;
-    newest.flags = QK_OP_BATCH_INVARIANT;
+    newest.flags = QK_OP_ACT_ORDER;
+    newest.group_channels = 2;
+    newest.group_count = 11;
+    newest.global_scales = 3;
+    newest.gate = QK_GATE_GELU;
     for (size_t size = offsetof(qk_op_desc, group_size); size <= sizeof newest; size += 8) {
         qk_op_desc older = newest;
         make_older(&older, size, sizeof older);
@@ -127,7 +177,12 @@ static TEST(older_op_descs_get_defaults) {
         assert_int_equal(got->zero, size > offsetof(qk_op_desc, zero) ? 3 : 8);
         assert_int_equal(got->output, size > offsetof(qk_op_desc, output) ? QK_F32 : QK_F16);
         assert_int_equal(got->bias_type, size > offsetof(qk_op_desc, bias_type) ? QK_F32 : QK_F16);
-        assert_int_equal(got->flags, size > offsetof(qk_op_desc, flags) ? QK_OP_BATCH_INVARIANT : 0);
+        assert_int_equal(got->flags, size > offsetof(qk_op_desc, flags) ? QK_OP_ACT_ORDER : 0);
+        assert_int_equal(got->group_channels, size > offsetof(qk_op_desc, group_channels) ? 2 : 1);
+        assert_int_equal(got->group_count, size > offsetof(qk_op_desc, group_count) ? 11 : got->k / got->group_size);
+        assert_int_equal(got->global_scales, size > offsetof(qk_op_desc, global_scales) ? 3 : 0);
+        assert_int_equal(got->x_scales, QK_X_SCALES_NONE);
+        assert_int_equal(got->gate, size > offsetof(qk_op_desc, gate) ? QK_GATE_GELU : QK_GATE_NONE);
         qk_op_destroy(op);
     }
 }
@@ -202,6 +257,9 @@ int main(void) {
                                        cmocka_unit_test(bad_variables),
                                        cmocka_unit_test(bad_shapes),
                                        cmocka_unit_test(bad_formats),
+                                       cmocka_unit_test(bad_scales_and_gates),
+                                       cmocka_unit_test(fields_that_clash),
+                                       cmocka_unit_test(bad_gguf_descriptions),
                                        cmocka_unit_test(bad_struct_sizes),
                                        cmocka_unit_test(older_context_descs_get_defaults),
                                        cmocka_unit_test(older_op_descs_get_defaults),

@@ -1,6 +1,8 @@
 /* Properties of the planner, over random layers, targets and cards. QKILN_TEST_SEED changes the cases. */
 #include "base/integers.h"
+#include "base/numbers.h"
 #include "base/text.h"
+#include "harness/formats.h"
 #include "harness/random.h"
 #include "jit/source.h"
 #include "offline.h"
@@ -18,23 +20,64 @@ static int64_t between(int64_t least, int64_t most) { return qk_random_between(&
 static int64_t any_size_up_to(int64_t most) { return qk_min(between(1, INT64_C(2) << between(0, 30)), most); }
 static int cases(int quick) { return qk_environment("QKILN_TEST_LONG") ? 30 * quick : quick; }
 
-static qk_op *random_op(qk_context *context) {
-    static const int64_t groups[] = {32, 64, 128, 256, 384, QK_WHOLE_ROW};
-    const bool usual_size = between(0, 1);
-    const int64_t k = 8 * (usual_size ? between(1, 4096) : any_size_up_to(QK_MAX_EXTENT / 8));
-    const int64_t n = usual_size ? between(1, 32768) : any_size_up_to(qk_min(QK_MAX_EXTENT, (INT64_C(1) << 42) / k));
-    qk_op_desc desc = qk_op_desc_for(n, k, QK_UINT4, (qk_type)between(QK_F16, QK_BF16));
-    desc.group_size = groups[between(0, (int64_t)QK_COUNT_OF(groups) - 1)];
-    desc.zeros = (qk_zeros)between(QK_ZEROS_NONE, QK_ZEROS_INT);
-    desc.zero = (int32_t)between(7, 8);
-    desc.scale_type = (qk_type)between(QK_TYPE_DEFAULT, QK_BF16);
-    desc.output = (qk_type)between(QK_TYPE_DEFAULT, QK_F32);
-    desc.bias_type = (qk_type)between(QK_TYPE_DEFAULT, QK_F32);
-    if (between(0, 3) == 0) desc.backend = QK_BACKEND_MMA;
-    if (between(0, 3) == 0) desc.flags |= QK_OP_BATCH_INVARIANT;
-    if (between(0, 5) == 0 && desc.activation == QK_F16) desc.flags |= QK_OP_F16_ACCUMULATE;
+static const char *options_of(const qk_problem *problem) {
+    static char options[QK_FLAGS_TEXT_BYTES];
+    qk_flags_of(problem, QK_LAYOUT_PLAIN, options);
+    return options;
+}
+
+#define ONE_OF(list) (list)[between(0, (int64_t)QK_COUNT_OF(list) - 1)]
+
+static const qk_type activations[] = {QK_F16, QK_BF16, QK_INT8, QK_E4M3};
+static const int64_t group_sizes[] = {16, 32, 64, 128, 384, QK_WHOLE_ROW};
+
+/* Of those that exist, whichever field they suit. */
+static qk_type any_type(void) {
+    qk_type type = QK_TYPE_DEFAULT;
+    while (!qk_type_name(type)) type = (qk_type)between(QK_F16, QK_IQ4_NL);
+    return type;
+}
+
+static void change_shape(qk_op_desc *desc) {
+    const bool usual = between(0, 1);
+    desc->k = 8 * (usual ? between(1, 4096) : any_size_up_to(QK_MAX_EXTENT / 8));
+    desc->n = usual ? between(1, 32768) : any_size_up_to(qk_min(QK_MAX_EXTENT, (INT64_C(1) << 42) / desc->k));
+}
+
+static void change_field(qk_op_desc *desc) {
+    switch (between(0, 13)) {
+    case 0: change_shape(desc); break;
+    case 1: desc->weight = any_type(); break;
+    case 2: desc->activation = ONE_OF(activations); break;
+    case 3: desc->group_size = ONE_OF(group_sizes); break;
+    case 4: desc->zeros = (qk_zeros)between(QK_ZEROS_NONE, QK_ZEROS_OFFSET); break;
+    case 5: desc->zero = between(0, 1) ? (int32_t)between(-2, 2) : 128; break;
+    case 6: desc->scale_type = any_type(); break;
+    case 7: *(between(0, 1) ? &desc->output : &desc->bias_type) = (qk_type)between(QK_TYPE_DEFAULT, QK_INT32); break;
+    case 8: desc->flags ^= UINT64_C(1) << between(0, 4); break;
+    case 9: desc->group_channels = between(0, 1) ? 1 : any_size_up_to(256); break;
+    case 10: desc->group_count = between(0, 1) ? QK_AUTO : any_size_up_to(1 << 20); break;
+    case 11: desc->global_scales = between(0, 1) * between(1, QK_MAX_GLOBAL_SCALES); break;
+    case 12: desc->x_scales = (qk_x_scales)between(QK_X_SCALES_NONE, QK_X_SCALES_BLOCK); break;
+    default: desc->gate = (qk_gate)between(QK_GATE_NONE, QK_GATE_GELU_TANH);
+    }
+}
+
+/* Takes some steps of a random walk among the valid descriptions. Validity owes nothing to the planner. */
+static qk_op *next_op(qk_context *context, int steps) {
+    static qk_op_desc desc;
+    if (!desc.size || !suits(&desc, qk_context_target(context))) desc = qk_op_desc_for(4096, 4096, QK_UINT4, QK_F16);
+    qk_problem problem;
+    while (steps) {
+        qk_op_desc next = desc;
+        change_field(&next);
+        if (qk_problem_from_desc(&next, &problem) != QK_OK || !suits(&problem, qk_context_target(context))) continue;
+        desc = next;
+        steps--;
+    }
+    desc.backend = between(0, 3) ? QK_BACKEND_DEFAULT : QK_BACKEND_MMA;
     qk_op *op = NULL;
-    if (qk_op_create(context, &desc, &op) != QK_OK) FAIL("n=%" PRId64 " k=%" PRId64 ": %s", n, k, qk_last_error());
+    if (qk_op_create(context, &desc, &op) != QK_OK) FAIL("%s: %s", options_of(&problem), qk_last_error());
     return op;
 }
 
@@ -63,7 +106,9 @@ static const char *fault_of(const qk_op *op, const qk_plan *plan, int64_t m, boo
     if (workspace > qk_workspace_size(op, m) || workspace > qk_workspace_size(op, between(m, QK_MAX_EXTENT)))
         return "it needs more than qk_workspace_size";
     if (must_be_listed && !lists_kernel(op, qk_op_plan_kernel(op, plan), m)) return "warm-up would miss its kernel";
-    if (workspace && !lists_kernel(op, "qk_finish", m)) return "warm-up would miss its second kernel";
+    const size_t gathered = qk_gathered_bytes(problem, m);
+    if (workspace > gathered && !lists_kernel(op, "qk_finish", m)) return "warm-up would miss its finishing kernel";
+    if (gathered && !lists_kernel(op, "qk_gather", m)) return "warm-up would miss its gathering kernel";
     return NULL;
 }
 
@@ -73,8 +118,7 @@ static void expect_runnable(const qk_op *op, const qk_plan *plan, int64_t m, int
     char text[QK_PLAN_TEXT_BYTES];
     qk_plan_to_text(plan, text);
     if (fault)
-        FAIL("%s with %d SMs, n=%" PRId64 " k=%" PRId64 " group=%" PRId64 " flags=%d m=%" PRId64 ", \"%s\": %s",
-             qk_op_target(op)->name, sm_count, problem->n, problem->k, problem->group_size, (int)problem->flags, m,
+        FAIL("%s with %d SMs, %s --m %" PRId64 ", \"%s\": %s", qk_op_target(op)->name, sm_count, options_of(problem), m,
              text, fault);
     qk_plan read;
     assert_true(qk_plan_from_text(text, &read));
@@ -111,12 +155,75 @@ static TEST(every_chosen_plan_can_run) {
     for (size_t i = 0; i < QK_COUNT_OF(targets); i++) {
         qk_context *context = offline_context(targets[i]);
         for (int layer = 0; layer < cases(150); layer++) {
-            qk_op *op = random_op(context);
+            qk_op *op = next_op(context, 60);
             for (int call = 0; call < 30; call++) expect_sound_plans(op);
             qk_op_destroy(op);
         }
         qk_context_destroy(context);
     }
+}
+
+static void expect_kernels_for_every_m(qk_problem problem, const qk_target *target) {
+    OK(qk_choose_backend(&problem, target));
+    qk_tiling_range tilings[QK_MAX_TILINGS];
+    const int count = qk_list_tilings(&problem, target, tilings);
+    int64_t covered = 0;
+    for (int i = 0; i < count; i++) {
+        if (tilings[i].min_m <= covered + 1) covered = qk_max(covered, tilings[i].max_m);
+        char name[QK_KERNEL_NAME_BYTES];
+        qk_kernel_name(&(qk_kernel_spec){QK_KERNEL_MATMUL, problem, tilings[i].tiling}, name);
+        if (strlen(name) == sizeof name - 1) FAIL("%s is cut short", name);
+    }
+    if (covered < QK_MAX_EXTENT)
+        FAIL("%s has no kernel for %s --m %" PRId64, target->name, options_of(&problem), covered + 1);
+}
+
+/* Takes the next digit off a number in a mixed base. */
+static size_t digit(size_t *number, size_t base) {
+    const size_t value = *number % base;
+    *number /= base;
+    return value;
+}
+
+/* Counts through the other fields that a tiling depends on. False after the last combination. */
+static bool set_combination(size_t index, qk_op_desc *desc) {
+    desc->activation = activations[digit(&index, QK_COUNT_OF(activations))];
+    desc->group_size = group_sizes[digit(&index, QK_COUNT_OF(group_sizes))];
+    desc->zeros = (qk_zeros)(QK_ZEROS_CONSTANT + digit(&index, QK_ZEROS_OFFSET));
+    desc->x_scales = digit(&index, 2) ? QK_X_SCALES_BLOCK : QK_X_SCALES_NONE;
+    desc->flags = digit(&index, (QK_OP_BATCH_INVARIANT | QK_OP_F16_ACCUMULATE) + 1);
+    desc->gate = QK_GATE_GELU_TANH; /* the longest names */
+    return index == 0;
+}
+
+static int check_combinations(qk_type weight, qk_type scale_type) {
+    qk_op_desc desc = qk_op_desc_for(4096, 4096, weight, QK_F16);
+    desc.scale_type = scale_type;
+    int valid = 0;
+    for (size_t index = 0; set_combination(index, &desc); index++) {
+        qk_problem problem;
+        if (qk_problem_from_desc(&desc, &problem) != QK_OK) continue;
+        valid++;
+        for (size_t i = 0; i < QK_COUNT_OF(targets); i++) {
+            if (!suits(&problem, targets[i])) continue;
+            qk_target target;
+            OK(qk_target_from_name(targets[i], &target));
+            problem.backend = QK_BACKEND_MMA;
+            expect_kernels_for_every_m(problem, &target);
+            problem.backend = QK_BACKEND_DEFAULT;
+            if (target.has_wgmma) expect_kernels_for_every_m(problem, &target);
+        }
+    }
+    return valid;
+}
+
+static TEST(every_format_has_kernels_on_every_target) {
+    int valid = 0;
+    for (qk_type weight = QK_UINT1; weight <= QK_IQ4_NL; weight++)
+        for (qk_type scale_type = QK_F16; scale_type <= QK_IQ4_NL; scale_type++)
+            if (qk_type_name(weight) && qk_type_name(scale_type)) valid += check_combinations(weight, scale_type);
+    printf("%d formats\n", valid);
+    assert_true(valid > 10000);
 }
 
 static TEST(damaged_plan_text_is_refused) {
@@ -135,13 +242,14 @@ static TEST(damaged_plan_text_is_refused) {
     }
 }
 
-/* A context keeps the first kernel of each name. So it gives an earlier op's source, which must be this op's too. */
+/* A context keeps the first kernel of each name. So it gives an earlier op's source, which must be this op's too.
+ * Each op differs from the last in one field, so that a field which the name lacks soon shows. */
 static TEST(equal_names_mean_equal_source) {
     for (size_t i = 0; i < QK_COUNT_OF(targets); i++) {
         qk_context *shared = offline_context(targets[i]);
         for (int layer = 0; layer < cases(150); layer++) {
             qk_context *own = offline_context(targets[i]);
-            qk_op *ops[2] = {random_op(own)};
+            qk_op *ops[2] = {next_op(own, 1)};
             OK(qk_op_create(shared, qk_op_problem(ops[0]), &ops[1]));
             for (int kernel = 0; kernel < qk_op_kernel_count(ops[0]); kernel++) {
                 char *sources[2];
@@ -163,6 +271,7 @@ int main(void) {
     if (seed) dice.state = strtoull(seed, NULL, 10);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(buckets_cover_every_m_in_order), cmocka_unit_test(every_chosen_plan_can_run),
-        cmocka_unit_test(damaged_plan_text_is_refused), cmocka_unit_test(equal_names_mean_equal_source)};
+        cmocka_unit_test(every_format_has_kernels_on_every_target), cmocka_unit_test(damaged_plan_text_is_refused),
+        cmocka_unit_test(equal_names_mean_equal_source)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

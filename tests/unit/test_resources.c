@@ -1,6 +1,8 @@
 /* test_resources [PATTERN]: compiles kernels with the real NVRTC, and fails on what would make them slow or keep them
- * from launching. It takes a sample; QKILN_TEST_LONG=1 takes all, and a pattern all whose "TARGET NAME" match it. */
+ * from launching. It takes a sample, which QKILN_TEST_SEED shifts. QKILN_TEST_LONG=1 takes all, and a pattern all whose
+ * "TARGET NAME" match it. */
 #include "base/text.h"
+#include "harness/formats.h"
 #include "harness/parallel.h"
 #include "jit/compiler.h"
 #include "offline.h"
@@ -20,15 +22,39 @@ static const struct card {
              {"sm_86", QK_BACKEND_MMA, 99},     {"sm_89", QK_BACKEND_MMA, 99},   {"sm_100", QK_BACKEND_MMA, 227},
              {"sm_120", QK_BACKEND_MMA, 99}};
 
-/* The first is the commonest, and the second takes the most registers. */
-static const qk_op_desc formats[] = {
-    {.activation = QK_F16, .group_size = 128, .zeros = QK_ZEROS_CONSTANT},
-    {.activation = QK_BF16, .group_size = 32, .zeros = QK_ZEROS_INT},
-    {.activation = QK_BF16, .group_size = 128, .zeros = QK_ZEROS_INT, .scale_type = QK_F16},
-    {.activation = QK_F16, .group_size = 64, .zeros = QK_ZEROS_INT, .scale_type = QK_BF16, .output = QK_F32},
-    {.activation = QK_BF16, .group_size = QK_WHOLE_ROW, .zeros = QK_ZEROS_NONE},
-    {.activation = QK_F16, .group_size = 128, .zeros = QK_ZEROS_INT, .flags = QK_OP_BATCH_INVARIANT},
-    {.activation = QK_F16, .group_size = 128, .zeros = QK_ZEROS_INT, .flags = QK_OP_F16_ACCUMULATE}};
+#define FORMAT(weight_, group_size_, scale_type_, zeros_)                                                              \
+    .weight = QK_##weight_, .group_size = (group_size_), .scale_type = QK_##scale_type_, .zeros = QK_ZEROS_##zeros_
+#define X8(type, scales) .activation = QK_##type, .x_scales = QK_X_SCALES_##scales
+
+/* The first is the commonest. Most of the rest are here for the registers that they take. */
+static const qk_format formats[] = {
+    {FORMAT(UINT4, 128, F16, CONSTANT), .zero = 8},
+    {FORMAT(UINT4, 32, BF16, INT), .activation = QK_BF16},
+    {FORMAT(UINT4, 128, F16, INT), .activation = QK_BF16, .flags = QK_OP_BATCH_INVARIANT | QK_OP_ACT_ORDER},
+    {FORMAT(UINT4, 128, F16, INT), .flags = QK_OP_F16_ACCUMULATE},
+    {FORMAT(UINT4, 128, F16, INT), .gate = QK_GATE_GELU, .output = QK_F32},
+    {FORMAT(UINT3, 64, BF16, INT), .gate = QK_GATE_SILU},
+    {FORMAT(UINT4, 16, F32, FLOAT), .activation = QK_BF16},
+    {FORMAT(UINT7, 32, F32, OFFSET), .flags = QK_OP_F16_ACCUMULATE},
+    {FORMAT(UINT8, 16, F32, FLOAT)},
+    {FORMAT(INT8, 16, F16, INT), .activation = QK_BF16},
+    {FORMAT(INT8, QK_WHOLE_ROW, BF16, NONE), .activation = QK_BF16},
+    {FORMAT(E4M3, 128, F32, NONE), .activation = QK_BF16},
+    {FORMAT(E3M2, 32, E8M0, NONE), .activation = QK_BF16},
+    {FORMAT(E2M1, 16, E4M3, NONE), .gate = QK_GATE_GELU_TANH},
+    {FORMAT(NF4, 64, LUT8, NONE), .activation = QK_BF16},
+    {FORMAT(LUT8, 16, LUT8, NONE)},
+    {.layout = QK_LAYOUT_GGUF_Q2_K},
+    {.layout = QK_LAYOUT_GGUF_Q4_K},
+    {.layout = QK_LAYOUT_GGUF_Q5_K, .activation = QK_BF16},
+    {.layout = QK_LAYOUT_GGUF_Q6_K},
+    {FORMAT(INT8, QK_WHOLE_ROW, F32, NONE), X8(INT8, TOKEN), .gate = QK_GATE_SILU},
+    {FORMAT(INT8, 32, F32, NONE), X8(INT8, BLOCK)},
+    {FORMAT(UINT4, 128, F16, INT), X8(INT8, TOKEN)},
+    {FORMAT(UINT6, 32, INT8, INT), X8(INT8, TOKEN)},
+    {FORMAT(E4M3, QK_WHOLE_ROW, F32, NONE), X8(E4M3, TOKEN)},
+    {FORMAT(E4M3, 128, F32, NONE), X8(E4M3, BLOCK)},
+    {FORMAT(E2M1, 32, E8M0, NONE), X8(E4M3, BLOCK), .gate = QK_GATE_GELU}};
 
 typedef struct job {
     const struct card *card;
@@ -36,7 +62,7 @@ typedef struct job {
     int kernel;
 } job;
 
-static job jobs[QK_COUNT_OF(cards) * QK_COUNT_OF(formats) * (QK_MAX_TILINGS + 3)];
+static job jobs[QK_COUNT_OF(cards) * QK_COUNT_OF(formats) * (QK_MAX_TILINGS + 5)];
 static int job_count;
 static atomic_int faulty;
 
@@ -88,25 +114,24 @@ static qk_status examine(void *unused, int64_t index) {
 }
 
 static const char *pattern;
+static size_t seed;
 
-/* The sample has the first two formats whole for wgmma, and every tiling of every card in some format. */
+/* The sample has the commonest format whole for wgmma, every format in both loops, and most kernels of every card. */
 static bool is_picked(size_t card, size_t format, const job *work) {
     char label[256];
     snprintf(label, sizeof label, "%s %s", work->card->target, qk_op_kernel_name(work->op, work->kernel));
     if (pattern) return fnmatch(pattern, label, 0) == 0;
-    if (qk_environment("QKILN_TEST_LONG") || (card == 0 && format < 2)) return true;
-    return (card + (size_t)work->kernel) % QK_COUNT_OF(formats) == format;
+    if (qk_environment("QKILN_TEST_LONG") || card + format + seed == 0) return true;
+    const size_t one_in = card == 0 ? 11 : 37, from_last = (size_t)(qk_op_kernel_count(work->op) - work->kernel);
+    return (format + from_last + 6 * card + 3 * seed) % one_in == 0;
 }
 
-/* NULL if the card's loop lacks the format. */
+/* NULL if the card or its loop lacks the format. */
 static qk_op *add_jobs(qk_context *context, size_t card, size_t format) {
-    qk_op_desc desc = formats[format];
-    if (cards[card].backend == QK_BACKEND_WGMMA && desc.flags & QK_OP_F16_ACCUMULATE) return NULL;
-    desc.size = sizeof desc;
-    desc.n = desc.k = 4096;
-    desc.weight = QK_UINT4;
-    desc.zero = 8;
+    qk_op_desc desc = qk_format_desc(&formats[format], 4096, 4096);
     desc.backend = cards[card].backend;
+    if (desc.backend == QK_BACKEND_WGMMA && desc.flags & QK_OP_F16_ACCUMULATE) return NULL;
+    if (!suits(&desc, cards[card].target)) return NULL;
     qk_op *op = NULL;
     OK(qk_op_create(context, &desc, &op));
     for (int kernel = 0; kernel < qk_op_kernel_count(op); kernel++) {
@@ -152,6 +177,7 @@ static TEST(a_stack_frame_is_noticed) {
 
 int main(int argc, char **argv) {
     pattern = argc > 1 ? argv[1] : NULL;
+    if (qk_environment("QKILN_TEST_SEED")) seed = strtoul(qk_environment("QKILN_TEST_SEED"), NULL, 10);
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_stack_frame_is_noticed),
                                        cmocka_unit_test(kernels_fit_their_targets)};
     return cmocka_run_group_tests(tests, NULL, NULL);
