@@ -52,6 +52,14 @@ template <int BITS, int COUNT> struct Fields {
         }
     }
 
+    // Reads the index-th COUNT fields of a longer stream. Those of 12 bits always lie within two bytes.
+    DEVICE void read_part(SharedAddress stream, int index) {
+        const SharedAddress from = stream + index * BITS * COUNT / 8;
+        if constexpr (BITS * COUNT == 8) words[0] = load<u8>(from);
+        else if constexpr (BITS * COUNT == 12) words[0] = (load<u8>(from) | load<u8>(from + 1) << 8) >> index % 2 * 4;
+        else read(from);
+    }
+
     DEVICE u32 operator[](int i) const {
         return extract_bits<u32>((i64)i * BITS, BITS, [&](i64 word) { return words[word]; });
     }

@@ -22,22 +22,29 @@ DEVICE float sub_scale(u32 code, u32 super_bits) {
     else return fused_multiply_add(float_from_bits(code | 0x4b000000), super, -0x1p23F * super);
 }
 
-struct Groups {
-    Scales scales;
-    StoredZeros zeros;
+// COUNT is GROUPS, or 1 for a single group of a tile.
+template <int COUNT> struct Groups {
+    Fields<SCALE_BITS, 2 * COUNT> scales;
+    Fields<ZERO_BITS, 2 * COUNT> zeros;
     Supers supers;
-    float looked_up[SCALE_TYPE == Type::lut8 ? 2 * GROUPS : 1];
+    float looked_up[SCALE_TYPE == Type::lut8 ? 2 * COUNT : 1];
 
-    template <class Address> DEVICE void read(const qk_packed_weights &weights, Address from, int channel, int k_tile) {
+    template <class Address>
+    DEVICE void read(const qk_packed_weights &weights, Address from, int channel, int k_tile, int group = 0) {
         const int pair = channel / 2 & (PAIRS - 1);
-        scales.read(from + pair * Scales::BYTES);
-        zeros.read(from + ZEROS_AT + pair * StoredZeros::BYTES);
+        if constexpr (COUNT == GROUPS) {
+            scales.read(from + pair * Scales::BYTES);
+            zeros.read(from + ZEROS_AT + pair * StoredZeros::BYTES);
+        } else {
+            scales.read_part(from + pair * Scales::BYTES, group);
+            zeros.read_part(from + ZEROS_AT + pair * StoredZeros::BYTES, group);
+        }
         supers.read(from + SUPERS_AT + pair * Supers::BYTES);
         if constexpr (SCALE_TYPE == Type::lut8) {
 #pragma unroll
-            for (int i = 0; i < 2 * GROUPS; i++)
-                looked_up[i] =
-                    packed_two_level_scale(weights, scales[i], channel + i % 2, first_group(weights, k_tile) + i / 2);
+            for (int i = 0; i < 2 * COUNT; i++)
+                looked_up[i] = packed_two_level_scale(weights, scales[i], channel + i % 2,
+                                                      first_group(weights, k_tile) + group + i / 2);
         }
     }
 

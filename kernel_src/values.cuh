@@ -40,12 +40,18 @@ DEVICE float small_float_value(Type type, u32 bits) {
     return float_from_bits(placed) * power_of_two(127 - exponent_bias(type));
 }
 
+// 0 needs a subnormal, and the fma turns 255's infinity into NaN.
+DEVICE float e8m0_value(u32 bits) {
+    const float value = float_max(float_from_bits(bits << 23), 0x1p-127F);
+    return fused_multiply_add(value, 0, value);
+}
+
 // For any type but a table's. `bits` holds nothing above the type's width.
 DEVICE float number_value(Type type, u32 bits) {
     if (type == Type::f32) return float_from_bits(bits);
     if (type == Type::f16) return to_float<Type::f16>((u16)bits);
     if (type == Type::bf16) return to_float<Type::bf16>((u16)bits);
-    if (type == Type::e8m0) return float_from_bits(bits == 0 ? 1U << 22 : bits == 255 ? 0x7fffffff : bits << 23);
+    if (type == Type::e8m0) return e8m0_value(bits);
     if (type == Type::int1) return bits ? 1.0F : -1.0F;
     if (type == Type::ternary) return (float)bits - 1.0F;
     if (is_small_float(type)) return small_float_value(type, bits);

@@ -15,11 +15,40 @@ constexpr int SUM_RUNS = QK_SCALE_ON_SUMS ? GROUPS : 0;
 constexpr bool SCALE_WEIGHTS = X_BYTES == 2 && SUM_RUNS == 0 && (TILE_GROUPS > 0 || FLOAT_ZEROS || F16_ACCUMULATE);
 constexpr bool BOOSTED = SCALE_WEIGHTS && WIDE_SCALES && ACTIVATION == Type::f16 && !F16_ACCUMULATE;
 
+// A group's scales and offsets as they go on the weights: both channels', in the activations' type.
+struct WeightTerms {
+    u32 scales, offsets;
+
+    static DEVICE u32 boosted(const RowFactors &row, float first, float second) {
+        if constexpr (BOOSTED) return pair_from_floats<ACTIVATION>(first * row.boost[0], second * row.boost[1]);
+        else return pair_from_floats<ACTIVATION>(first, second);
+    }
+
+    template <int COUNT> DEVICE void set(const Groups<COUNT> &groups, int group, const RowFactors &row) {
+        if constexpr (SCALE_TYPE == ACTIVATION) scales = groups.scales.words[group];
+        else if constexpr (SCALE_TYPE == Type::e4m3 && ACTIVATION == Type::f16)
+            scales = fp8_to_f16<SCALE_TYPE>({groups.scales.words[group / 2], group % 2 * 16});
+        else scales = boosted(row, groups.scale(group, 0), groups.scale(group, 1));
+        offsets = FLOAT_ZEROS ? boosted(row, groups.offset(group, 0), groups.offset(group, 1)) : 0;
+    }
+
+    DEVICE u32 apply(u32 values, int c) const {
+        if constexpr (FLOAT_ZEROS) return pair_fma<ACTIVATION>(values, both_halves(scales, c), both_halves(offsets, c));
+        else return pair_multiply<ACTIVATION>(values, both_halves(scales, c));
+    }
+};
+
+// Four lanes have the same channels. Where terms are many and take work, each works out a quarter of them.
+constexpr bool READY_TERMS =
+    !FLOAT_ZEROS && (SCALE_TYPE == ACTIVATION || (SCALE_TYPE == Type::e4m3 && ACTIVATION == Type::f16 && HAS_FP8));
+constexpr bool SHARE_TERMS = SCALE_WEIGHTS && GROUPS >= (SCALE_TYPE == Type::lut8 ? 2 : 4) && !READY_TERMS;
+
 // A lane's share of one strip, in registers, as it moves along K.
 struct Strip {
     static constexpr int GROUP_STEPS = TILE_STEPS / GROUPS;
     Codes codes;
-    Groups groups;
+    Groups<GROUPS> groups;
+    WeightTerms terms, own_terms[(GROUPS + 3) / 4];
     RowFactors row;
     int lane, channel;
 
@@ -35,6 +64,21 @@ struct Strip {
     DEVICE void read(const qk_packed_weights &weights, SharedAddress from, int k_tile) {
         codes.read(from, lane);
         if constexpr (TILE_GROUPS > 0) groups.read(weights, from + CODE_BYTES, channel, k_tile);
+#pragma unroll
+        for (int i = 0; SHARE_TERMS && 4 * i < GROUPS; i++) {
+            Groups<1> own;
+            own.read(weights, from + CODE_BYTES, channel, k_tile, 4 * i + lane % smaller(GROUPS, 4));
+            own_terms[i].set(own, 0, row);
+        }
+    }
+
+    DEVICE void enter_group(int group) {
+        if constexpr (SHARE_TERMS) {
+            terms.scales = from_quad(own_terms[group / 4].scales, group % 4);
+            if constexpr (FLOAT_ZEROS) terms.offsets = from_quad(own_terms[group / 4].offsets, group % 4);
+        } else {
+            terms.set(groups, group, row);
+        }
     }
 
     // value(code) - zero, for register i.
@@ -47,31 +91,13 @@ struct Strip {
         else return decode_integers(field, zeros, i % 2);
     }
 
-    DEVICE u32 boosted_pair(float first, float second) const {
-        if constexpr (BOOSTED) return pair_from_floats<ACTIVATION>(first * row.boost[0], second * row.boost[1]);
-        else return pair_from_floats<ACTIVATION>(first, second);
-    }
-
-    // Both channels' scales, in the activations' type.
-    DEVICE u32 scale_pair(int group) const {
-        if constexpr (SCALE_TYPE == ACTIVATION) return groups.scales.words[group];
-        else if constexpr (SCALE_TYPE == Type::e4m3 && ACTIVATION == Type::f16)
-            return fp8_to_f16<SCALE_TYPE>({groups.scales.words[group / 2], group % 2 * 16});
-        else return boosted_pair(groups.scale(group, 0), groups.scale(group, 1));
-    }
-
-    DEVICE u32 scaled(u32 values, int group, int c) const {
-        const u32 scale = both_halves(scale_pair(group), c);
-        if constexpr (!FLOAT_ZEROS) return pair_multiply<ACTIVATION>(values, scale);
-        const u32 offsets = boosted_pair(groups.offset(group, 0), groups.offset(group, 1));
-        return pair_fma<ACTIVATION>(values, scale, both_halves(offsets, c));
-    }
-
-    DEVICE void decode(int step, u32 (&operand)[4]) const {
+    // Steps are decoded in order.
+    DEVICE void decode(int step, u32 (&operand)[4]) {
+        if (SCALE_WEIGHTS && step % GROUP_STEPS == 0) enter_group(step / GROUP_STEPS);
 #pragma unroll
         for (int r = 0; r < 4; r++) {
             operand[r] = unscaled(4 * step + r, step / GROUP_STEPS);
-            if constexpr (SCALE_WEIGHTS) operand[r] = scaled(operand[r], step / GROUP_STEPS, r % 2);
+            if constexpr (SCALE_WEIGHTS) operand[r] = terms.apply(operand[r], r % 2);
         }
     }
 

@@ -18,5 +18,7 @@ DEVICE void block_sync() { __syncthreads(); }
 DEVICE void warp_sync() { __syncwarp(); }
 // The value of the lane whose number differs from this one's in the bits of `mask`.
 DEVICE float warp_exchange(float value, int mask) { return __shfl_xor_sync(~0U, value, mask); }
+// The value of lane `index` among each four.
+DEVICE u32 from_quad(u32 value, int index) { return __shfl_sync(~0U, value, index, 4); }
 // Lane 0's value, which the compiler then knows to be the same across the warp.
 DEVICE int warp_uniform(int value) { return __shfl_sync(~0U, value, 0); }

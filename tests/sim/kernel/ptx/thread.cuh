@@ -28,3 +28,8 @@ DEVICE void block_sync() { sim::device.block_sync(); }
 DEVICE void warp_sync() { sim::device.warp_sync(); }
 DEVICE float warp_exchange(float value, int mask) { return sim::device.warp_exchange(value, mask); }
 DEVICE int warp_uniform(int value) { return sim::device.warp_uniform(value); }
+// An exchange in which each lane has a mask of its own.
+DEVICE u32 from_quad(u32 value, int index) {
+    const float taken = warp_exchange(__builtin_bit_cast(float, value), (thread_index() ^ index) % 4);
+    return __builtin_bit_cast(u32, taken);
+}
