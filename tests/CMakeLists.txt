@@ -17,6 +17,7 @@ add_subdirectory(unit)
 add_subdirectory(cache)
 add_subdirectory(kernels)
 add_subdirectory(serving)
+add_subdirectory(fuzz)
 add_subdirectory(cli)
 add_subdirectory(quantize)
 

@@ -5,20 +5,28 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+/* A global scale multiplies last and in fp32, as in the quantisers' own code. */
+static qk_status expand_rows(const qk_problem *problem, const qk_source *source, double *row, qk_factors *factors,
+                             float *values) {
+    for (int64_t n = 0; n < problem->n; n++) {
+        QK_TRY(qk_reference_factors(problem, source, n, row, factors));
+        for (const qk_factors *each = factors; each < factors + problem->k; each++)
+            *values++ = (float)(each->value * each->scale + each->offset) * (float)each->global;
+    }
+    return QK_OK;
+}
+
 static qk_status expand(const qk_cli_model_layer *layer, qk_cli_matrix *weight) {
     qk_problem problem;
     QK_TRY(qk_cli_layer_problem(layer, &problem));
     *weight = (qk_cli_matrix){"weight", QK_F32, problem.n, problem.k, NULL};
     QK_TRY(qk_cli_matrix_allocate(weight));
     double *row = malloc((size_t)problem.k * sizeof *row);
-    if (!row) return QK_FAIL_MEMORY();
-    float *values = weight->data;
-    qk_status status = QK_OK;
-    for (int64_t n = 0; n < problem.n && status == QK_OK; n++) {
-        status = qk_reference_row(&problem, &layer->source, n, row);
-        for (int64_t k = 0; k < problem.k && status == QK_OK; k++) *values++ = (float)row[k];
-    }
+    qk_factors *factors = malloc((size_t)problem.k * sizeof *factors);
+    const qk_status status =
+        row && factors ? expand_rows(&problem, &layer->source, row, factors, weight->data) : QK_FAIL_MEMORY();
     free(row);
+    free(factors);
     return status;
 }
 
@@ -41,18 +49,18 @@ static qk_status dequant(qk_cli *cli) {
     if (status == QK_OK) status = qk_cli_matrix_write(&weight, output);
     if (status == QK_OK) status = report(cli, &layer, output);
     free(weight.data);
-    qk_model_close(layer.model);
+    qk_cli_close_layer(&layer);
     return status;
 }
 
 static const qk_cli_option options[] = {
-    QK_CLI_LAYER_NAME_OPTION, {"output", 'o', "FILE", "the safetensors file to write"}, {0}};
+    QK_CLI_MODEL_LAYER_OPTIONS, {"output", 'o', "FILE", "the safetensors file to write"}, {0}};
 
 const qk_cli_command qk_cli_dequant = {
     .name = "dequant",
     .summary = "expand a checkpoint's layer to fp32, on the CPU",
-    .usage = "MODEL [--layer NAME] -o FILE",
-    .description = "Writes one tensor, `weight` [N,K], with each value rounded once. It needs no GPU.",
+    .usage = "MODEL [--layer NAME] [--tp N --rank R] [--fuse] -o FILE",
+    .description = "Writes one tensor, `weight` [N,K]. It needs no GPU.",
     .examples = "qkiln dequant ./model --layer model.layers.0.mlp.down_proj -o weight.safetensors",
     .options = options,
     .min_operands = 1,

@@ -1,3 +1,4 @@
+#include "base/integers.h"
 #include "cli/checkpoint.h"
 #include "cli/matrix_file.h"
 #include "harness/gpu.h"
@@ -16,13 +17,13 @@ typedef struct layer_run {
     qk_context *context;
     qk_op *op;
     struct {
-        void *weights, *bias, *x, *y, *workspace;
+        void *weights, *bias, *scratch, *x, *x_codes, *x_scales, *y, *workspace;
     } device;
 } layer_run;
 
 static void release(layer_run *run) {
-    void *const buffers[] = {run->device.weights, run->device.bias, run->device.x, run->device.y,
-                             run->device.workspace};
+    void *const buffers[] = {run->device.weights, run->device.bias,     run->device.scratch, run->device.x,
+                             run->device.x_codes, run->device.x_scales, run->device.y,       run->device.workspace};
     for (size_t i = 0; i < QK_COUNT_OF(buffers); i++) qk_gpu_free(&run->gpu, buffers[i]);
     qk_op_destroy(run->op);
     qk_context_destroy(run->context);
@@ -30,7 +31,7 @@ static void release(layer_run *run) {
     free(run->x.data);
     free(run->y.data);
     qk_tensors_free(&run->input);
-    qk_model_close(run->layer.model);
+    qk_cli_close_layer(&run->layer);
 }
 
 static qk_status find_x(layer_run *run, const char *path, const qk_tensor **found) {
@@ -71,11 +72,17 @@ static qk_status read_input(const qk_cli *cli, const char *path, layer_run *run)
     qk_problem problem;
     QK_TRY(qk_cli_open_layer(cli, &run->layer));
     QK_TRY(find_x(run, path, &x));
-    if (qk_tensor_float_type(x) == QK_BF16) run->layer.desc.activation = QK_BF16;
-    QK_TRY(qk_cli_kernel_options(cli, &run->layer.desc));
+    qk_op_desc *desc = &run->layer.desc;
+    if (qk_tensor_float_type(x) != QK_F32) desc->activation = qk_tensor_float_type(x);
+    const qk_type wide = desc->activation;
+    QK_TRY(qk_cli_model_op(cli, run->layer.role, desc));
+    if (qk_cli_has(cli, "gate") && !desc->gate && strcmp(qk_cli_string(cli, "gate", ""), "none") != 0)
+        return QK_CLI_USAGE("--gate needs gate and up rows, which %s lacks; see --fuse", run->layer.name);
+    if (desc->x_scales == QK_X_SCALES_TENSOR && run->layer.info.x_scale == 0)
+        return QK_CLI_USAGE("--x-scales is tensor, but %s has no input_scale", run->layer.name);
     QK_TRY(qk_cli_layer_problem(&run->layer, &problem));
-    run->x = (qk_cli_matrix){"x", problem.activation, x->shape[0], problem.k, NULL};
-    run->y = (qk_cli_matrix){"y", problem.output, x->shape[0], problem.n, NULL};
+    run->x = (qk_cli_matrix){"x", qk_has_8_bit_x(&problem) ? wide : problem.activation, x->shape[0], problem.k, NULL};
+    run->y = (qk_cli_matrix){"y", problem.output, x->shape[0], qk_output_width(&problem), NULL};
     QK_TRY(qk_cli_matrix_allocate(&run->x));
     convert(x, &run->x);
     return qk_cli_matrix_allocate(&run->y);
@@ -86,8 +93,23 @@ static qk_status load_layer(const qk_cli *cli, layer_run *run) {
     QK_TRY(qk_cli_create_context(cli, NULL, &run->context));
     QK_TRY(qk_op_create(run->context, &run->layer.desc, &run->op));
     QK_TRY(qk_gpu_allocate(&run->gpu, qk_packed_size(run->op), &run->device.weights));
-    QK_TRY(qk_gpu_pack(&run->gpu, run->op, &run->layer.source, run->device.weights));
-    return qk_gpu_clone(&run->gpu, run->layer.data.bias, run->layer.data.bias_bytes, &run->device.bias);
+    QK_TRY(qk_gpu_allocate(&run->gpu, run->layer.info.bias_bytes, &run->device.bias));
+    QK_TRY(qk_gpu_allocate(&run->gpu, run->layer.info.scratch_bytes, &run->device.scratch));
+    return qk_cli_model_status(qk_weights_pack(run->layer.weights, run->op, run->device.weights, run->device.bias,
+                                               run->device.scratch, run->gpu.stream));
+}
+
+static qk_status quantise_x(layer_run *run, qk_args *args) {
+    const int64_t m = run->x.rows, k = run->x.columns;
+    const float static_scale = (float)run->layer.info.x_scale;
+    QK_TRY(qk_gpu_allocate(&run->gpu, (size_t)(m * qk_round_up(k, 16)), &run->device.x_codes));
+    QK_TRY(qk_gpu_allocate(&run->gpu, (size_t)(m * qk_ceil_div(k, 128)) * sizeof(float), &run->device.x_scales));
+    QK_TRY(qk_gpu_upload(&run->gpu, run->device.x_scales, &static_scale, sizeof static_scale));
+    args->x = run->device.x_codes;
+    args->x_scales = run->layer.desc.x_scales ? run->device.x_scales : NULL;
+    const qk_quantize_x_args rounding =
+        qk_quantize_x_args_for(m, run->device.x, run->x.type, run->device.x_codes, (void *)args->x_scales);
+    return qk_quantize_x(run->op, &rounding, run->gpu.stream);
 }
 
 static qk_status multiply(layer_run *run) {
@@ -101,6 +123,7 @@ static qk_status multiply(layer_run *run) {
     args.bias = run->device.bias;
     args.workspace = run->device.workspace;
     args.workspace_bytes = workspace_bytes;
+    if (qk_has_8_bit_x(&run->layer.desc)) QK_TRY(quantise_x(run, &args));
     QK_TRY(qk_matmul(run->op, &args, gpu->stream));
     return qk_gpu_download(gpu, run->y.data, run->device.y, qk_cli_matrix_bytes(&run->y));
 }
@@ -112,8 +135,8 @@ static qk_status report(const qk_cli *cli, const layer_run *run, const char *out
     if (cli->json)
         return qk_cli_print_json(
             json_pack("{so sI sI sI ss ss so sb so sI sI}", "layer", qk_cli_json_string(run->layer.name), "m",
-                      (json_int_t)run->y.rows, "n", (json_int_t)run->y.columns, "k", (json_int_t)run->x.columns, "act",
-                      qk_type_name(run->x.type), "out", qk_type_name(run->y.type), "device",
+                      (json_int_t)run->y.rows, "n", (json_int_t)run->layer.desc.n, "k", (json_int_t)run->x.columns,
+                      "act", qk_type_name(run->layer.desc.activation), "out", qk_type_name(run->y.type), "device",
                       qk_cli_json_string(run->gpu.name), "simulated", run->gpu.simulated, "output",
                       qk_cli_json_string(output), "compiled", (json_int_t)compiled, "cached", (json_int_t)cached));
     qk_cli_progress("wrote y, %s [%" PRId64 ", %" PRId64 "], to %s; on %s, with %" PRId64
@@ -136,7 +159,7 @@ static qk_status run_layer(qk_cli *cli) {
     return status;
 }
 
-static const qk_cli_option options[] = {QK_CLI_LAYER_NAME_OPTION,
+static const qk_cli_option options[] = {QK_CLI_MODEL_LAYER_OPTIONS,
                                         {"input", 'i', "FILE", "a safetensors file with x [M,K] in F16, BF16 or F32"},
                                         {"output", 'o', "FILE", "the safetensors file to write, with y [M,N]"},
                                         {0}};
@@ -144,9 +167,9 @@ static const qk_cli_option options[] = {QK_CLI_LAYER_NAME_OPTION,
 const qk_cli_command qk_cli_run = {
     .name = "run",
     .summary = "multiply by a checkpoint's layer, on the GPU",
-    .usage = "MODEL [--layer NAME] --input FILE -o FILE",
-    .description = "Computes y = x * weight^T + bias. An x in BF16 makes bf16 the default for --act. An x of another\n"
-                   "type than --act is rounded to it.",
+    .usage = "MODEL [--layer NAME] [--tp N --rank R] [--fuse] --input FILE -o FILE",
+    .description = "Computes y = x * weight^T + bias. The default for --act is x's type, or for F32 the model's. An x\n"
+                   "of another type than --act is rounded to it.",
     .examples = "qkiln run ./model --layer model.layers.0.mlp.down_proj --input x.safetensors -o y.safetensors\n"
                 "qkiln run ./one-layer --input x.safetensors -o y.safetensors --act bf16 --out f32 --json",
     .options = options,

@@ -26,3 +26,10 @@ void qk_model_set_error(const char *format, ...) {
 }
 
 const char *qk_model_last_error(void) { return last_error; }
+
+qk_status qk_model_check_struct(const char *type, const void *given, size_t least, size_t most) {
+    const size_t size = given ? *(const size_t *)given : most;
+    if (size >= least && size <= most) return QK_OK;
+    return QK_MODEL_FAIL(QK_ERR_STRUCT_SIZE, "%s.size is %zu, not from %zu to %zu: start from its inline function",
+                         type, size, least, most);
+}

@@ -2,11 +2,15 @@
 
 #include <errno.h>
 #include <fnmatch.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
 #define WEIGHTS "*.safetensors"
 #define SHARD "*-[0-9]*-of-[0-9]*.safetensors"
+#define GGUF "*.gguf"
+#define GGUF_PART "*-" PART "-of-" PART ".gguf"
+#define PART "[0-9][0-9][0-9][0-9][0-9]"
 #define INDEX "*.safetensors.index.json"
 
 /* Hidden files, such as the "._" twins that macOS leaves, never match. */
@@ -21,20 +25,24 @@ static const char *find(const qk_folder *folder, const char *pattern, int skip) 
 
 bool qk_folder_has(const qk_folder *folder, const char *name) { return find(folder, name, 0) != NULL; }
 
-static qk_status refuse_other_containers(const qk_folder *folder) {
-    static const char pickle[] = "a pickle, which can run code and is never read; get the model's .safetensors";
-    static const struct {
-        const char *pattern, *reason;
-    } others[] = {{"*.gguf", "GGUF is not supported; qkiln reads GPTQ and AWQ from safetensors"},
-                  {"*.bin", pickle},
-                  {"*.pt", pickle},
-                  {"*.pth", pickle}};
-    const bool has_weights = qk_folder_has(folder, WEIGHTS) || qk_folder_has(folder, INDEX);
-    if (!folder->chosen && has_weights && qk_folder_has(folder, "*config.json")) return QK_OK;
-    for (size_t i = 0; i < QK_COUNT_OF(others); i++) {
-        const char *name = folder->chosen ? folder->chosen : find(folder, others[i].pattern, 0);
-        if (name && matches(others[i].pattern, name))
-            return QK_MODEL_FAIL(QK_ERR_UNSUPPORTED, "%s/%s: %s", folder->path, name, others[i].reason);
+/* An index alone counts for nothing, since a download of a model's JSON files brings it along. */
+qk_container qk_folder_container(const qk_folder *folder) {
+    if (folder->chosen) return matches(GGUF, folder->chosen) ? QK_CONTAINER_GGUF : QK_CONTAINER_SAFETENSORS;
+    const bool has_gguf = qk_folder_has(folder, GGUF);
+    if (qk_folder_has(folder, WEIGHTS) && (!has_gguf || qk_folder_has(folder, "*config.json")))
+        return QK_CONTAINER_SAFETENSORS;
+    return has_gguf ? QK_CONTAINER_GGUF : QK_CONTAINER_NONE;
+}
+
+qk_status qk_folder_refuse_pickles(const qk_folder *folder) {
+    static const char *const pickles[] = {"*.bin", "*.pt", "*.pth"};
+    if (!folder->chosen && qk_folder_container(folder) != QK_CONTAINER_NONE) return QK_OK;
+    for (size_t i = 0; i < QK_COUNT_OF(pickles); i++) {
+        const char *name = folder->chosen ? folder->chosen : find(folder, pickles[i], 0);
+        if (name && matches(pickles[i], name))
+            return QK_MODEL_FAIL(QK_ERR_UNSUPPORTED,
+                                 "%s/%s: a pickle, which can run code and is never read; get the model's .safetensors",
+                                 folder->path, name);
     }
     return QK_OK;
 }
@@ -57,8 +65,7 @@ qk_status qk_folder_open(const char *path, qk_folder *folder) {
     *folder = (qk_folder){0};
     QK_TRY(split_path(path, folder));
     folder->entry_count = scandir(folder->path, &folder->entries, NULL, alphasort);
-    if (folder->entry_count < 0) return qk_file_failure(folder->path, errno);
-    return refuse_other_containers(folder);
+    return folder->entry_count < 0 ? qk_file_failure(folder->path, errno) : QK_OK;
 }
 
 void qk_folder_close(qk_folder *folder) {
@@ -109,7 +116,7 @@ static qk_status read_single(const qk_folder *folder, const char *name, qk_tenso
     return qk_tensors_finish(tensors);
 }
 
-qk_status qk_folder_read_tensors(const qk_folder *folder, qk_tensors *tensors) {
+qk_status qk_folder_read_safetensors(const qk_folder *folder, qk_tensors *tensors) {
     const char *name = folder->chosen ? folder->chosen : find(folder, "model.safetensors", 0);
     if (name && !matches(SHARD, name)) return read_single(folder, name, tensors);
 
@@ -127,4 +134,54 @@ qk_status qk_folder_read_tensors(const qk_folder *folder, qk_tensors *tensors) {
         return QK_MODEL_FAIL(QK_ERR_MALFORMED, "%s: it has %s and %s, but no index; name one of the files",
                              folder->path, name, find(folder, WEIGHTS, 1));
     return read_single(folder, name, tensors);
+}
+
+enum { PART_SUFFIX = sizeof "00001-of-00002.gguf" - 1 };
+
+static bool same_gguf_model(const char *one, const char *other) {
+    return matches(GGUF_PART, one) && matches(GGUF_PART, other) && strlen(one) == strlen(other) &&
+           strncmp(one, other, strlen(one) - PART_SUFFIX) == 0;
+}
+
+/* An mmproj file is a model's vision tower. */
+static qk_status choose_gguf(const qk_folder *folder, const char **chosen) {
+    for (int i = 0; i < folder->entry_count; i++) {
+        const char *name = folder->entries[i]->d_name;
+        if (!matches(GGUF, name) || matches("*mmproj*", name)) continue;
+        if (*chosen && !same_gguf_model(*chosen, name))
+            return QK_MODEL_FAIL(QK_ERR_MALFORMED, "%s: it has %s and %s; name one of the files", folder->path, *chosen,
+                                 name);
+        *chosen = name;
+    }
+    if (!*chosen) *chosen = find(folder, GGUF, 0);
+    return QK_OK;
+}
+
+static qk_status add_gguf(const qk_folder *folder, const char *name, long parts, qk_tensors *tensors, qk_gguf *gguf) {
+    const qk_file *file = NULL;
+    const qk_status status = qk_tensors_map(tensors, folder->path, name, &file);
+    if (status == QK_ERR_NOT_FOUND && parts > 1)
+        qk_model_set_error("%s (a shard of a model in %ld files)", qk_model_last_error(), parts);
+    QK_TRY(status);
+    QK_TRY(qk_gguf_read(file, tensors, gguf));
+    if (gguf->parts <= parts) return QK_OK;
+    return QK_MODEL_FAIL(QK_ERR_NOT_FOUND, "%s: one of %ld shards, but not named as NAME-00001-of-%05ld.gguf is",
+                         file->path, (long)gguf->parts, (long)gguf->parts);
+}
+
+qk_status qk_folder_read_gguf(const qk_folder *folder, qk_tensors *tensors, qk_gguf *gguf) {
+    const char *name = folder->chosen;
+    if (!name) QK_TRY(choose_gguf(folder, &name));
+    if (!matches(GGUF_PART, name)) {
+        QK_TRY(add_gguf(folder, name, 1, tensors, gguf));
+        return qk_tensors_finish(tensors);
+    }
+    const int stem = (int)(strlen(name) - PART_SUFFIX);
+    const long parts = strtol(name + stem + strlen("00001-of-"), NULL, 10);
+    for (long part = 1; part <= parts; part++) {
+        char part_name[NAME_MAX + 64];
+        snprintf(part_name, sizeof part_name, "%.*s%05ld-of-%05ld.gguf", stem, name, part, parts);
+        QK_TRY(add_gguf(folder, part_name, parts, tensors, gguf));
+    }
+    return qk_tensors_finish(tensors);
 }

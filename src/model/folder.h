@@ -2,7 +2,7 @@
 #ifndef QK_MODEL_FOLDER_H
 #define QK_MODEL_FOLDER_H
 
-#include "model/tensors.h"
+#include "model/gguf.h"
 
 #include <dirent.h>
 
@@ -13,10 +13,18 @@ typedef struct qk_folder {
     int entry_count;
 } qk_folder;
 
-/* `path` is as for qk_model_open. Refuses containers that we cannot read. Close the folder after a failure too. */
+/* `path` is as for qk_model_open. Close the folder after a failure too. */
 qk_status qk_folder_open(const char *path, qk_folder *folder);
 void qk_folder_close(qk_folder *folder);
 bool qk_folder_has(const qk_folder *folder, const char *name);
-qk_status qk_folder_read_tensors(const qk_folder *folder, qk_tensors *tensors);
+
+typedef enum qk_container { QK_CONTAINER_NONE, QK_CONTAINER_SAFETENSORS, QK_CONTAINER_GGUF } qk_container;
+
+qk_container qk_folder_container(const qk_folder *folder);
+/* Fails if the only weights, or the chosen ones, are a pickle. */
+qk_status qk_folder_refuse_pickles(const qk_folder *folder);
+/* In both, one shard stands for its whole model. */
+qk_status qk_folder_read_safetensors(const qk_folder *folder, qk_tensors *tensors);
+qk_status qk_folder_read_gguf(const qk_folder *folder, qk_tensors *tensors, qk_gguf *gguf);
 
 #endif

@@ -1,128 +1,161 @@
-#include "model/format.h"
+/* Opening a model, and what it says of itself. */
+#include "model/model.h"
+
+#include "model/architecture.h"
 #include "model/nearest.h"
+#include "model/roles.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
-#define REQUIRE(pointer)                                                                                               \
-    do {                                                                                                               \
-        if (!(pointer)) return QK_MODEL_FAIL(QK_ERR_NULL_POINTER, "%s is NULL", #pointer);                             \
-    } while (0)
+#define SUPPORTED "gptq, awq, compressed-tensors, bitsandbytes, fp8, modelopt, mxfp4, bitnet and GGUF"
 
-/* A caller's struct must reach `last`, the last field that we write. */
-#define REQUIRE_STRUCT(type, pointer, last)                                                                            \
-    do {                                                                                                               \
-        REQUIRE(pointer);                                                                                              \
-        QK_TRY(                                                                                                        \
-            check_struct_size(#type, (pointer)->size, offsetof(type, last) + sizeof((pointer)->last), sizeof(type)));  \
-    } while (0)
+static const qk_method *format_named(const char *method) {
+    static const qk_method *const formats[] = {&qk_method_gptq,         &qk_method_awq,   &qk_method_compressed_tensors,
+                                               &qk_method_bitsandbytes, &qk_method_fp8,   &qk_method_modelopt,
+                                               &qk_method_mxfp4,        &qk_method_bitnet};
+    for (size_t i = 0; i < QK_COUNT_OF(formats); i++)
+        if (strcasecmp(method, formats[i]->name) == 0) return formats[i];
+    if (strcasecmp(method, "compressed_tensors") == 0) return &qk_method_compressed_tensors;
+    return strcasecmp(method, "fbgemm_fp8") == 0 ? &qk_method_fp8 : NULL;
+}
 
-struct qk_model {
-    char *path;
-    const qk_format *format;
-    qk_scheme scheme;
-    qk_tensors tensors;
-    qk_stored_layer *layers;
-    size_t layer_count;
-};
-
-static const qk_format *const formats[] = {&qk_format_gptq, &qk_format_awq};
-
-static qk_status choose_format(const qk_settings *settings, qk_model *model) {
+static qk_status read_method(const qk_settings *settings, const qk_method **format) {
+    if (json_object_get(json_object_get(settings->root, "quantization"), "bits") && !settings->side_root &&
+        !json_object_get(settings->sources[0].value, "quant_method"))
+        return QK_MODEL_FAIL(QK_ERR_UNSUPPORTED,
+                             "%s/config.json: its quantization is MLX's, which is not supported, only " SUPPORTED
+                             " are",
+                             settings->folder);
+    if (!settings->source_count)
+        return QK_MODEL_FAIL(QK_ERR_UNSUPPORTED,
+                             "%s/config.json: the model is not quantised: it has no quantization_config",
+                             settings->folder);
     const qk_setting setting = qk_settings_find(settings, "quant_method", "method");
     const char *method = settings->implied_method;
+    /* Early versions of transformers named no method for these. */
+    if (qk_settings_find(settings, "load_in_4bit", "load_in_8bit").value) method = qk_method_bitsandbytes.name;
     QK_TRY(qk_setting_string(setting, &method));
-    if (!method) return QK_SETTING_FAIL(QK_ERR_UNSUPPORTED, setting, "must be gptq or awq");
-    for (size_t i = 0; i < QK_COUNT_OF(formats); i++) {
-        if (strcasecmp(method, formats[i]->method) != 0) continue;
-        model->format = formats[i];
-        return formats[i]->configure(settings, &model->scheme);
-    }
-    return QK_MODEL_FAIL(QK_ERR_UNSUPPORTED, "%s/%s: the format '%s' is not supported, only gptq and awq are",
+    if (!method) return QK_SETTING_FAIL(QK_ERR_UNSUPPORTED, setting, "must name one of " SUPPORTED);
+    *format = format_named(method);
+    if (*format) return QK_OK;
+    return QK_MODEL_FAIL(QK_ERR_UNSUPPORTED, "%s/%s: the format '%s' is not supported, only " SUPPORTED " are",
                          setting.folder, setting.file, method);
 }
 
-static int compare_layers(const void *left, const void *right) {
-    return strverscmp(((const qk_stored_layer *)left)->name, ((const qk_stored_layer *)right)->name);
+qk_status qk_model_choose_format(qk_model *model, qk_settings *settings, bool is_gguf) {
+    char no_name[] = "";
+    qk_stored_layer layer = {.name = no_name};
+    model->format = &qk_method_gguf;
+    model->activation = settings->activation;
+    model->type = strndup(is_gguf ? "gguf" : qk_model_type(settings), 64);
+    if (!model->type) return QK_MODEL_FAIL_MEMORY();
+    if (!is_gguf) QK_TRY(read_method(settings, &model->format));
+    return model->format->configure(settings, &layer);
 }
 
-/* The tensors decide which layers are quantised: a config's lists of exceptions are often wrong. */
-static qk_status find_layers(qk_model *model) {
-    const qk_tensors *tensors = &model->tensors;
-    const char *suffix = model->format->codes_suffix;
-    size_t count = 0;
-    for (size_t i = 0; i < tensors->count; i++) count += qk_ends_with(tensors->items[i].name, suffix);
-    if (!count)
-        return QK_MODEL_FAIL(QK_ERR_MALFORMED, "%s: the config says %s, but no tensor's name ends in %s", model->path,
-                             model->format->method, suffix);
-    model->layers = calloc(count, sizeof *model->layers);
-    if (!model->layers) return QK_MODEL_FAIL_MEMORY();
-
-    for (size_t i = 0; i < tensors->count; i++) {
-        const qk_tensor *codes = &tensors->items[i];
-        if (!qk_ends_with(codes->name, suffix)) continue;
-        qk_stored_layer *layer = &model->layers[model->layer_count++];
-        layer->codes = codes;
-        layer->name = strndup(codes->name, strlen(codes->name) - strlen(suffix));
-        if (!layer->name) return QK_MODEL_FAIL_MEMORY();
-        QK_TRY(model->format->describe(&model->scheme, tensors, layer));
-    }
-    qsort(model->layers, count, sizeof *model->layers, compare_layers);
-    return QK_OK;
+static qk_status load(const qk_folder *folder, bool config_only, qk_settings *settings, qk_model *model) {
+    const qk_container container = config_only ? QK_CONTAINER_NONE : qk_folder_container(folder);
+    const bool is_gguf = container == QK_CONTAINER_GGUF;
+    model->has_weights = container != QK_CONTAINER_NONE;
+    if (!config_only) QK_TRY(qk_folder_refuse_pickles(folder));
+    if (!is_gguf) QK_TRY(qk_settings_read(folder, settings));
+    QK_TRY(qk_model_choose_format(model, settings, is_gguf));
+    if (is_gguf) QK_TRY(qk_folder_read_gguf(folder, &model->tensors, &model->gguf));
+    else if (model->has_weights) QK_TRY(qk_folder_read_safetensors(folder, &model->tensors));
+    return qk_model_find_layers(model, settings);
 }
 
-static qk_status load(const char *path, qk_model *model) {
-    qk_folder folder;
-    qk_settings settings = {0};
-    model->path = strdup(path);
-    if (!model->path) return QK_MODEL_FAIL_MEMORY();
-    qk_status status = qk_folder_open(path, &folder);
-    if (status == QK_OK) status = qk_settings_read(&folder, &settings);
-    if (status == QK_OK) status = choose_format(&settings, model);
-    if (status == QK_OK) status = qk_folder_read_tensors(&folder, &model->tensors);
-    qk_settings_free(&settings);
-    qk_folder_close(&folder);
-    return status == QK_OK ? find_layers(model) : status;
-}
-
-qk_status qk_model_open(const char *path, qk_model **model) {
-    REQUIRE(model);
+static qk_status open_model(const char *path, bool config_only, qk_model **model) {
+    QK_MODEL_REQUIRE(model);
     *model = NULL;
-    REQUIRE(path);
+    QK_MODEL_REQUIRE(path);
     qk_model *opened = calloc(1, sizeof *opened);
     if (!opened) return QK_MODEL_FAIL_MEMORY();
-    const qk_status status = load(path, opened);
+    qk_folder folder = {0};
+    qk_settings settings;
+    opened->path = strdup(path);
+    qk_status status = opened->path ? qk_folder_open(path, &folder) : QK_MODEL_FAIL_MEMORY();
+    qk_settings_start(&settings, folder.path);
+    if (status == QK_OK) status = load(&folder, config_only, &settings, opened);
+    qk_settings_free(&settings);
+    qk_folder_close(&folder);
     if (status == QK_OK) *model = opened;
     else qk_model_close(opened);
     return status;
 }
 
+qk_status qk_model_open(const char *path, qk_model **model) { return open_model(path, false, model); }
+qk_status qk_model_open_config(const char *path, qk_model **model) { return open_model(path, true, model); }
+
 void qk_model_close(qk_model *model) {
     if (!model) return;
     for (size_t i = 0; i < model->layer_count; i++) free(model->layers[i].name);
+    for (size_t i = 0; i < model->skipped_count; i++) {
+        free(model->skipped[i].name);
+        free(model->skipped[i].reason);
+    }
     free(model->layers);
+    free(model->skipped);
     qk_tensors_free(&model->tensors);
+    free(model->type);
     free(model->path);
     free(model);
 }
 
-const char *qk_model_format(const qk_model *model) { return model ? model->format->method : NULL; }
+qk_status qk_model_get_info(const qk_model *model, qk_model_info *info) {
+    QK_MODEL_REQUIRE(model);
+    QK_MODEL_REQUIRE(info);
+    QK_TRY(QK_MODEL_CHECK_STRUCT(qk_model_info, info, skipped_count));
+    info->format = model->format->name;
+    info->has_weights = model->has_weights;
+    info->activation = model->activation;
+    info->layer_count = (int64_t)model->layer_count;
+    info->skipped_count = (int64_t)model->skipped_count;
+    return QK_OK;
+}
 
-int64_t qk_model_layer_count(const qk_model *model) { return model ? (int64_t)model->layer_count : 0; }
+static qk_status check_index(const qk_model *model, int64_t index, size_t count, const char *what) {
+    if (index >= 0 && (size_t)index < count) return QK_OK;
+    return QK_MODEL_FAIL(QK_ERR_SIZE, "the index is %" PRId64 ", but %s has %zu %s", index, model->path, count, what);
+}
 
-qk_status qk_model_find_layer(const qk_model *model, const char *name, int64_t *index) {
-    REQUIRE(model);
-    REQUIRE(name);
-    REQUIRE(index);
-    const qk_stored_layer wanted = {.name = (char *)name};
-    const qk_stored_layer *found = bsearch(&wanted, model->layers, model->layer_count, sizeof wanted, compare_layers);
-    if (found) {
-        *index = found - model->layers;
-        return QK_OK;
-    }
-    if (qk_tensors_find(&model->tensors, name, ".weight"))
-        return QK_MODEL_FAIL(QK_ERR_NOT_FOUND, "%s: the layer '%s' is not quantised", model->path, name);
+qk_status qk_model_skipped(const qk_model *model, int64_t index, const char **name, const char **reason) {
+    QK_MODEL_REQUIRE(model);
+    QK_MODEL_REQUIRE(name);
+    QK_MODEL_REQUIRE(reason);
+    QK_TRY(check_index(model, index, model->skipped_count, "skipped parts"));
+    *name = model->skipped[index].name;
+    *reason = model->skipped[index].reason;
+    return QK_OK;
+}
+
+qk_status qk_model_layer_at(const qk_model *model, int64_t index, const qk_stored_layer **layer) {
+    QK_MODEL_REQUIRE(model);
+    QK_TRY(check_index(model, index, model->layer_count, "layers"));
+    *layer = &model->layers[index];
+    return QK_OK;
+}
+
+qk_status qk_model_layer_info(const qk_model *model, int64_t index, qk_layer_info *info) {
+    const qk_stored_layer *layer = NULL;
+    QK_MODEL_REQUIRE(info);
+    QK_TRY(QK_MODEL_CHECK_STRUCT(qk_layer_info, info, expert));
+    QK_TRY(qk_model_layer_at(model, index, &layer));
+    const qk_op_desc *desc = &layer->scheme.desc;
+    *info = (qk_layer_info){
+        info->size,       layer->name,      layer->scheme.name,  desc->n,     desc->k,      desc->weight,
+        desc->scale_type, desc->group_size, layer->stored_bytes, layer->role, layer->expert};
+    return QK_OK;
+}
+
+static qk_status refuse_name(const qk_model *model, const char *name) {
+    for (size_t i = 0; i < model->skipped_count; i++)
+        if (strcmp(model->skipped[i].name, name) == 0)
+            return QK_MODEL_FAIL(QK_ERR_NOT_FOUND, "%s: the layer '%s' is skipped: %s", model->path, name,
+                                 model->skipped[i].reason);
     qk_nearest nearest = {.wanted = name};
     for (size_t i = 0; i < model->layer_count; i++) qk_nearest_offer(&nearest, model->layers[i].name);
     qk_model_set_error("%s: no quantised layer is named '%s'; nearest:", model->path, name);
@@ -131,66 +164,36 @@ qk_status qk_model_find_layer(const qk_model *model, const char *name, int64_t *
     return QK_ERR_NOT_FOUND;
 }
 
-static qk_status check_struct_size(const char *type, size_t size, size_t least, size_t most) {
-    if (size >= least && size <= most) return QK_OK;
-    return QK_MODEL_FAIL(QK_ERR_STRUCT_SIZE, "%s.size is %zu, not from %zu to %zu: start from its inline function",
-                         type, size, least, most);
+/* The name of its weight tensor does too, as GGUF's tools list those. */
+qk_status qk_model_find_layer(const qk_model *model, const char *name, int64_t *index) {
+    QK_MODEL_REQUIRE(model);
+    QK_MODEL_REQUIRE(name);
+    QK_MODEL_REQUIRE(index);
+    char *stem = strndup(name, strlen(name) - (qk_ends_with(name, ".weight") ? strlen(".weight") : 0));
+    if (!stem) return QK_MODEL_FAIL_MEMORY();
+    const qk_stored_layer *found = qk_model_layer_named(model, stem);
+    const qk_status status = found ? QK_OK : refuse_name(model, stem);
+    if (found) *index = found - model->layers;
+    free(stem);
+    return status;
 }
 
-static qk_status copy_layer(const qk_model *model, int64_t index, qk_stored_layer *layer) {
-    REQUIRE(model);
-    if (index < 0 || index >= qk_model_layer_count(model))
-        return QK_MODEL_FAIL(QK_ERR_SIZE, "the index is %" PRId64 ", but %s has %zu layers", index, model->path,
-                             model->layer_count);
-    *layer = model->layers[index];
-    return QK_OK;
-}
-
-static size_t bytes_of(const qk_tensor *tensor) { return tensor ? tensor->bytes : 0; }
-static const void *data_of(const qk_tensor *tensor) { return tensor ? tensor->data : NULL; }
-
-qk_status qk_model_layer_info(const qk_model *model, int64_t index, qk_layer_info *info) {
-    qk_stored_layer layer;
-    REQUIRE_STRUCT(qk_layer_info, info, stored_bytes);
-    QK_TRY(copy_layer(model, index, &layer));
-    info->name = layer.name;
-    info->n = layer.desc.n;
-    info->k = layer.desc.k;
-    info->weight = layer.desc.weight;
-    info->scale_type = layer.desc.scale_type;
-    info->group_size = layer.desc.group_size;
-    info->stored_bytes = bytes_of(layer.codes) + bytes_of(layer.scales) + bytes_of(layer.zeros) +
-                         bytes_of(layer.group_index) + bytes_of(layer.bias);
-    return QK_OK;
-}
-
-qk_status qk_model_read_layer(const qk_model *model, int64_t index, qk_op_desc *desc, qk_source *source,
-                              qk_layer_data *data) {
-    qk_stored_layer layer;
-    REQUIRE_STRUCT(qk_op_desc, desc, bias_type);
-    REQUIRE_STRUCT(qk_source, source, zeros);
-    REQUIRE_STRUCT(qk_layer_data, data, bias_bytes);
-    QK_TRY(copy_layer(model, index, &layer));
-    QK_TRY(model->format->examine(&model->scheme, &layer));
-
-    desc->n = layer.desc.n;
-    desc->k = layer.desc.k;
-    desc->weight = layer.desc.weight;
-    desc->group_size = layer.desc.group_size;
-    desc->zeros = layer.desc.zeros;
-    desc->zero = layer.desc.zero;
-    desc->scale_type = layer.desc.scale_type;
-    desc->bias_type = layer.desc.bias_type;
-
-    source->layout = layer.layout;
-    source->codes = data_of(layer.codes);
-    source->scales = data_of(layer.scales);
-    source->zeros = data_of(layer.zeros);
-
-    data->codes_bytes = bytes_of(layer.codes);
-    data->scales_bytes = bytes_of(layer.scales);
-    data->zeros_bytes = bytes_of(layer.zeros);
-    data->bias = data_of(layer.bias);
-    data->bias_bytes = bytes_of(layer.bias);
+qk_status qk_model_siblings(const qk_model *model, int64_t index, int64_t *indices, int *count) {
+    const qk_stored_layer *layer = NULL;
+    QK_MODEL_REQUIRE(indices);
+    QK_MODEL_REQUIRE(count);
+    QK_TRY(qk_model_layer_at(model, index, &layer));
+    const qk_name_parts parts = qk_parse_name(model->type, layer->name);
+    *count = 0;
+    for (int i = 0; i < QK_MAX_SIBLINGS && parts.siblings[i]; i++) {
+        char *name = NULL;
+        if (asprintf(&name, "%.*s%s%s", (int)parts.leaf, layer->name, parts.siblings[i],
+                     layer->name + parts.leaf + parts.leaf_length) < 0)
+            return QK_MODEL_FAIL_MEMORY();
+        const qk_stored_layer *sibling = qk_model_layer_named(model, name);
+        free(name);
+        if (sibling) indices[(*count)++] = sibling - model->layers;
+    }
+    if (!*count) indices[(*count)++] = index;
     return QK_OK;
 }

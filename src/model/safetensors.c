@@ -1,8 +1,8 @@
 /* A safetensors file: a 64-bit length, that many bytes of JSON, then the data. */
 #include "model/tensors.h"
 
+#include <ctype.h>
 #include <inttypes.h>
-#include <stdlib.h>
 
 enum { LENGTH_BYTES = 8 };
 
@@ -17,6 +17,11 @@ static uint64_t element_bytes(const char *dtype) {
     for (size_t i = 0; i < QK_COUNT_OF(types); i++)
         if (strcmp(dtype, types[i].dtype) == 0) return types[i].bytes;
     return 0;
+}
+
+static bool is_word(const char *text) {
+    while (isalnum((unsigned char)*text) || *text == '_') text++;
+    return !*text;
 }
 
 /* False unless all are integers from 0 up. */
@@ -47,7 +52,7 @@ static qk_status check_size(const qk_tensor *tensor) {
 
 static qk_status read_entry(const json_t *entry, const qk_file *file, size_t data_start, qk_tensor *tensor) {
     const char *dtype = json_string_value(json_object_get(entry, "dtype"));
-    if (!dtype || strlen(dtype) >= sizeof tensor->dtype) return bad_field(tensor, "dtype");
+    if (!dtype || strlen(dtype) >= sizeof tensor->dtype || !is_word(dtype)) return bad_field(tensor, "dtype");
     memcpy(tensor->dtype, dtype, strlen(dtype) + 1);
 
     const json_t *shape = json_object_get(entry, "shape");
@@ -62,10 +67,7 @@ static qk_status read_entry(const json_t *entry, const qk_file *file, size_t dat
     if (json_array_size(offsets) != 2 || !read_counts(offsets, span) || span[0] > span[1])
         return bad_field(tensor, "data_offsets");
     if ((uint64_t)span[1] > file->size - data_start)
-        return QK_MODEL_FAIL(QK_ERR_TRUNCATED,
-                             "%s: truncated: it has %zu bytes, but %s ends at byte %" PRIu64
-                             "; was the download cut short?",
-                             file->path, file->size, tensor->name, data_start + (uint64_t)span[1]);
+        return qk_tensor_truncated(tensor, file, data_start + (uint64_t)span[1]);
     tensor->data = file->bytes + data_start + span[0];
     tensor->bytes = (size_t)(span[1] - span[0]);
     return check_size(tensor);
@@ -73,18 +75,11 @@ static qk_status read_entry(const json_t *entry, const qk_file *file, size_t dat
 
 static qk_status add_entries(qk_tensors *tensors, const qk_file *file, json_t *header, size_t data_start) {
     json_object_del(header, "__metadata__");
-    const size_t count = tensors->count + json_object_size(header);
-    if (count > QK_MODEL_MAX_TENSORS)
-        return QK_MODEL_FAIL(QK_ERR_UNSUPPORTED, "%s: it makes %zu tensors, past the limit of %d", file->path, count,
-                             QK_MODEL_MAX_TENSORS);
-    qk_tensor *items = realloc(tensors->items, (count + 1) * sizeof *items);
-    if (!items) return QK_MODEL_FAIL_MEMORY();
-    tensors->items = items;
-
+    QK_TRY(qk_tensors_reserve(tensors, file->path, json_object_size(header)));
     const char *name = NULL;
     const json_t *entry = NULL;
     json_object_foreach(header, name, entry) {
-        qk_tensor *tensor = &items[tensors->count++];
+        qk_tensor *tensor = &tensors->items[tensors->count++];
         *tensor = (qk_tensor){.name = strdup(name), .path = file->path};
         if (!tensor->name) return QK_MODEL_FAIL_MEMORY();
         QK_TRY(read_entry(entry, file, data_start, tensor));
@@ -111,13 +106,7 @@ static qk_status read_header_length(const qk_file *file, size_t *length) {
     return QK_OK;
 }
 
-qk_status qk_tensors_add_safetensors(qk_tensors *tensors, const char *folder, const char *name) {
-    qk_file *files = realloc(tensors->files, (tensors->file_count + 1) * sizeof *files);
-    if (!files) return QK_MODEL_FAIL_MEMORY();
-    tensors->files = files;
-    qk_file *file = &files[tensors->file_count++];
-    QK_TRY(qk_file_open(folder, name, file));
-
+qk_status qk_tensors_read_safetensors(qk_tensors *tensors, const qk_file *file) {
     size_t length = 0;
     json_t *header = NULL;
     QK_TRY(read_header_length(file, &length));
@@ -125,4 +114,10 @@ qk_status qk_tensors_add_safetensors(qk_tensors *tensors, const char *folder, co
     const qk_status status = add_entries(tensors, file, header, LENGTH_BYTES + length);
     json_decref(header);
     return status;
+}
+
+qk_status qk_tensors_add_safetensors(qk_tensors *tensors, const char *folder, const char *name) {
+    const qk_file *file = NULL;
+    QK_TRY(qk_tensors_map(tensors, folder, name, &file));
+    return qk_tensors_read_safetensors(tensors, file);
 }

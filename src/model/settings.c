@@ -1,5 +1,6 @@
 #include "model/settings.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,65 +8,103 @@
 
 #define CONFIG "config.json"
 
-/* Takes over the reference. */
+static json_t *object_at(const json_t *parent, const char *key) {
+    json_t *value = json_object_get(parent, key);
+    return json_is_object(value) ? value : NULL;
+}
+
 static void add_source(qk_settings *settings, const char *file, json_t *values) {
-    settings->sources[settings->source_count].file = file;
-    settings->sources[settings->source_count++].values = values;
+    if (values) settings->sources[settings->source_count++] = (qk_setting){settings->folder, file, "", values};
 }
 
-static qk_status read_config(qk_settings *settings) {
-    json_t *root = NULL;
-    QK_TRY(qk_json_load(settings->folder, CONFIG, &root));
-    const json_t *levels[] = {root, json_object_get(root, "text_config"),
-                              json_object_get(json_object_get(root, "thinker_config"), "text_config")};
-    for (size_t i = 0; i < QK_COUNT_OF(levels) && !settings->source_count; i++) {
-        json_t *values = json_object_get(levels[i], "quantization_config");
-        if (json_is_object(values)) add_source(settings, CONFIG, json_incref(values));
-    }
-    json_decref(root);
-    return QK_OK;
+void qk_settings_start(qk_settings *settings, const char *folder) {
+    *settings = (qk_settings){.folder = folder, .activation = QK_F16, .steps_left = QK_MAX_MATCHING_STEPS};
+    settings->text = (qk_setting){folder, CONFIG, "", NULL};
 }
 
-static qk_status read_side_file(const qk_folder *folder, qk_settings *settings) {
-    static const struct {
-        const char *file, *method;
-    } side_files[] = {
-        {"quantize_config.json", "gptq"}, {"quant_config.json", "awq"}, {"hf_quant_config.json", "modelopt"}};
-    for (size_t i = 0; i < QK_COUNT_OF(side_files) && !settings->implied_method; i++) {
-        if (!qk_folder_has(folder, side_files[i].file)) continue;
-        json_t *values = NULL;
-        QK_TRY(qk_json_load(folder->path, side_files[i].file, &values));
-        add_source(settings, side_files[i].file, values);
-        settings->implied_method = side_files[i].method;
-    }
-    return QK_OK;
+static const char *stated_dtype(const json_t *level) {
+    const char *dtype = json_string_value(json_object_get(level, "dtype"));
+    return dtype ? dtype : json_string_value(json_object_get(level, "torch_dtype"));
 }
+
+void qk_settings_add_config(qk_settings *settings, json_t *root) {
+    json_t *thinker = object_at(root, "thinker_config");
+    json_t *text = object_at(thinker ? thinker : root, "text_config");
+    json_t *values = object_at(root, "quantization_config");
+    settings->root = root;
+    settings->text.value = text ? text : root;
+    add_source(settings, CONFIG, values ? values : object_at(text, "quantization_config"));
+    const char *dtype = stated_dtype(root) ? stated_dtype(root) : stated_dtype(text);
+    if (dtype && strstr(dtype, "bfloat16")) settings->dtype = settings->activation = QK_BF16;
+    else if (dtype && strstr(dtype, "float16")) settings->dtype = QK_F16;
+    else if (dtype && strstr(dtype, "float32")) settings->dtype = QK_F32;
+}
+
+void qk_settings_add_side_file(qk_settings *settings, const qk_side_file *file, json_t *root) {
+    json_t *nested = object_at(root, "quantization");
+    settings->side_root = root;
+    settings->implied_method = file->method;
+    add_source(settings, file->name, nested ? nested : root);
+}
+
+const qk_side_file qk_side_files[QK_SIDE_FILES] = {
+    {"quantize_config.json", "gptq"}, {"quant_config.json", "awq"}, {"hf_quant_config.json", "modelopt"}};
 
 qk_status qk_settings_read(const qk_folder *folder, qk_settings *settings) {
-    *settings = (qk_settings){.folder = folder->path};
-    const bool has_config = qk_folder_has(folder, CONFIG);
-    if (has_config) QK_TRY(read_config(settings));
-    QK_TRY(read_side_file(folder, settings));
-    if (settings->source_count) return QK_OK;
-    if (!has_config)
-        return QK_MODEL_FAIL(QK_ERR_NOT_FOUND, "%s: it has neither " CONFIG " nor quantize_config.json", folder->path);
-    return QK_MODEL_FAIL(QK_ERR_UNSUPPORTED, "%s/" CONFIG ": the model is not quantised: it has no quantization_config",
-                         folder->path);
+    json_t *root = NULL;
+    if (qk_folder_has(folder, CONFIG)) {
+        QK_TRY(qk_json_load(folder->path, CONFIG, &root));
+        qk_settings_add_config(settings, root);
+    }
+    for (int i = 0; i < QK_SIDE_FILES && !settings->side_root; i++) {
+        if (!qk_folder_has(folder, qk_side_files[i].name)) continue;
+        QK_TRY(qk_json_load(folder->path, qk_side_files[i].name, &root));
+        qk_settings_add_side_file(settings, &qk_side_files[i], root);
+    }
+    if (root) return QK_OK;
+    return QK_MODEL_FAIL(QK_ERR_NOT_FOUND, "%s: it has neither " CONFIG " nor quantize_config.json", folder->path);
 }
 
 void qk_settings_free(qk_settings *settings) {
-    for (int i = 0; i < settings->source_count; i++) json_decref(settings->sources[i].values);
+    json_decref(settings->root);
+    json_decref(settings->side_root);
+}
+
+qk_status qk_settings_spend(qk_settings *settings, size_t steps) {
+    settings->steps_left -= (int64_t)steps;
+    if (settings->steps_left >= 0) return QK_OK;
+    return QK_MODEL_FAIL(QK_ERR_UNSUPPORTED,
+                         "%s: matching its layers with its config takes more than the limit of %d steps",
+                         settings->folder, QK_MAX_MATCHING_STEPS);
+}
+
+qk_setting qk_setting_at(qk_setting parent, const char *key) {
+    json_t *value = json_object_get(parent.value, key);
+    return (qk_setting){parent.folder, parent.file, key, json_is_null(value) ? NULL : value};
+}
+
+qk_setting qk_setting_item(qk_setting list, size_t index) {
+    list.value = json_array_get(list.value, index);
+    return list;
 }
 
 qk_setting qk_settings_find(const qk_settings *settings, const char *key, const char *other_key) {
-    const char *const keys[] = {key, other_key};
-    for (int i = 0; i < settings->source_count; i++)
-        for (size_t j = 0; j < QK_COUNT_OF(keys) && keys[j]; j++) {
-            json_t *value = json_object_get(settings->sources[i].values, keys[j]);
-            if (value && !json_is_null(value))
-                return (qk_setting){settings->folder, settings->sources[i].file, keys[j], value};
-        }
-    return (qk_setting){settings->folder, settings->sources[0].file, key, NULL};
+    for (int i = 0; i < settings->source_count; i++) {
+        qk_setting found = qk_setting_at(settings->sources[i], key);
+        if (!found.value && other_key) found = qk_setting_at(settings->sources[i], other_key);
+        if (found.value) return found;
+    }
+    return qk_setting_at(settings->sources[0], key);
+}
+
+bool qk_setting_is(qk_setting setting, const char *word) {
+    return json_is_string(setting.value) && strcasecmp(json_string_value(setting.value), word) == 0;
+}
+
+qk_status qk_setting_between(qk_setting setting, int64_t least, int64_t most, int64_t *value) {
+    QK_TRY(qk_setting_integer(setting, value));
+    if (*value >= least && *value <= most) return QK_OK;
+    return QK_SETTING_FAIL(QK_ERR_MALFORMED, setting, "must be from %" PRId64 " to %" PRId64, least, most);
 }
 
 void qk_setting_object(qk_setting setting, const char *objection, ...) {

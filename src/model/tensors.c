@@ -4,6 +4,31 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+qk_status qk_tensors_map(qk_tensors *tensors, const char *folder, const char *name, const qk_file **file) {
+    qk_file *files = realloc(tensors->files, (tensors->file_count + 1) * sizeof *files);
+    if (!files) return QK_MODEL_FAIL_MEMORY();
+    tensors->files = files;
+    *file = &files[tensors->file_count];
+    return qk_file_open(folder, name, &files[tensors->file_count++]);
+}
+
+qk_status qk_tensors_reserve(qk_tensors *tensors, const char *path, uint64_t more) {
+    if (more > QK_MODEL_MAX_TENSORS - tensors->count)
+        return QK_MODEL_FAIL(QK_ERR_UNSUPPORTED, "%s: its %" PRIu64 " tensors take the model past the limit of %d",
+                             path, more, QK_MODEL_MAX_TENSORS);
+    qk_tensor *items = realloc(tensors->items, (tensors->count + more + 1) * sizeof *items);
+    if (!items) return QK_MODEL_FAIL_MEMORY();
+    tensors->items = items;
+    return QK_OK;
+}
+
+qk_status qk_tensor_truncated(const qk_tensor *tensor, const qk_file *file, uint64_t end) {
+    return QK_MODEL_FAIL(QK_ERR_TRUNCATED,
+                         "%s: truncated: it has %zu bytes, but %s ends at byte %" PRIu64
+                         "; was the download cut short?",
+                         file->path, file->size, tensor->name, end);
+}
+
 static int compare_tensors(const void *left, const void *right) {
     return strcmp(((const qk_tensor *)left)->name, ((const qk_tensor *)right)->name);
 }
@@ -38,7 +63,7 @@ static int compare_split_name(const void *key, const void *item) {
     return order ? order : strcmp(wanted->suffix, name + length);
 }
 
-const qk_tensor *qk_tensors_find(const qk_tensors *tensors, const char *prefix, const char *suffix) {
+qk_tensor *qk_tensors_find(const qk_tensors *tensors, const char *prefix, const char *suffix) {
     const split_name wanted = {prefix, suffix};
     if (!tensors->count) return NULL;
     return bsearch(&wanted, tensors->items, tensors->count, sizeof *tensors->items, compare_split_name);

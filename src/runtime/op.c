@@ -3,6 +3,7 @@
 #include "plan/geometry.h"
 #include "runtime/binary.h"
 #include "runtime/tools.h"
+#include "runtime/record.h"
 
 #include <stdlib.h>
 #include <xxhash.h>
@@ -74,6 +75,7 @@ qk_status qk_op_create(qk_context *context, const qk_op_desc *desc, qk_op **op) 
     if (!created) return QK_FAIL_MEMORY();
     created->context = context;
     const qk_status status = initialise(created, desc);
+    if (status == QK_OK) qk_record_op(context, &created->problem);
     if (status == QK_OK) *op = created;
     else free(created);
     return status;

@@ -1,0 +1,15 @@
+/* The ops that `warm` is asked for: a model's, a record's, or the one that the options describe. */
+#ifndef QK_CLI_WARM_OPS_H
+#define QK_CLI_WARM_OPS_H
+
+#include "cli/checkpoint.h"
+
+/* No two are the same. Start from all zeros, and free `items` after a failure too. */
+typedef struct qk_cli_ops {
+    qk_problem *items;
+    size_t count;
+} qk_cli_ops;
+
+qk_status qk_cli_list_ops(const qk_cli *cli, qk_cli_ops *ops);
+
+#endif

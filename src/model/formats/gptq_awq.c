@@ -1,0 +1,130 @@
+/* GPTQ, as AutoGPTQ and GPTQModel write it, and AutoAWQ's GEMM layout. Both have codes in words, scales [G,N], and
+ * words of zeros along N. */
+#include "model/format.h"
+
+enum { USUAL_GROUP_SIZE = 128 };
+
+/* A layer's own overrides come before the model's settings. */
+static qk_setting find(const qk_settings *settings, qk_setting overrides, const char *key, const char *other_key) {
+    const qk_setting own = qk_setting_at(overrides, key);
+    return own.value ? own : qk_settings_find(settings, key, other_key);
+}
+
+static qk_status configure_groups(const qk_settings *settings, qk_setting overrides, bool symmetric,
+                                  qk_scheme *scheme) {
+    const qk_setting width = find(settings, overrides, "bits", "w_bit");
+    int64_t bits = 4;
+    QK_TRY(qk_setting_between(width, 2, 8, &bits));
+    if (scheme->layout == QK_LAYOUT_AWQ && bits != 4)
+        return QK_SETTING_FAIL(QK_ERR_UNSUPPORTED, width, "AWQ's layout has only 4-bit weights");
+    if (scheme->layout == QK_LAYOUT_GPTQ_BORROW && 32 % bits) scheme->layout = QK_LAYOUT_GPTQ;
+    qk_scheme_set_unsigned(scheme, bits, symmetric);
+    QK_TRY(qk_read_group_size(find(settings, overrides, "group_size", "q_group_size"), &scheme->desc.group_size));
+    if (!qk_has_few_scales(&scheme->desc)) {
+        /* Older quantisers write fp16 scales whatever the model's type is. */
+        scheme->desc.scale_type = QK_F16;
+        if (settings->dtype != QK_F16) scheme->other_scale_type = QK_BF16;
+    }
+    return qk_setting_require(qk_settings_find(settings, "pack_dtype", NULL), "int32");
+}
+
+static const char *codes_suffix(const qk_tensors *tensors, const qk_tensor *tensor) {
+    (void)tensors;
+    return qk_suffix_if(tensor, ".qweight", NULL);
+}
+
+static qk_status describe(const qk_tensors *tensors, qk_stored_layer *layer) {
+    qk_op_desc *desc = &layer->scheme.desc;
+    const bool awq = layer->scheme.layout == QK_LAYOUT_AWQ;
+    const int bits = qk_type_bits(desc->weight);
+    QK_TRY(qk_layer_require(layer, tensors, ".scales", QK_SCALES));
+    QK_TRY(qk_layer_require(layer, tensors, ".qzeros", QK_ZEROS));
+    const qk_tensor *codes = layer->tensors[QK_CODES], *scales = layer->tensors[QK_SCALES];
+    const qk_tensor *g_idx = layer->tensors[QK_G_IDX] = qk_layer_claim(layer, tensors, ".g_idx");
+    QK_TRY(qk_tensor_expect_matrix(codes, "I32"));
+    QK_TRY(qk_tensor_expect_float(scales));
+    QK_TRY(qk_tensor_expect_matrix(scales, scales->dtype));
+    QK_TRY(qk_layer_set_shape(layer, scales->shape[1], awq ? codes->shape[0] : codes->shape[0] * 32 / bits));
+    /* Quantisers differ on the default. */
+    if (layer->scheme.group_is_assumed && scales->shape[0] == 1) desc->group_size = QK_WHOLE_ROW;
+
+    const int64_t groups = qk_desc_groups(desc), n_words = qk_ceil_div(desc->n * bits, 32);
+    QK_TRY(qk_layer_expect(layer, codes, "I32", codes->shape[0], awq ? n_words : desc->n));
+    QK_TRY(qk_layer_expect_float_scales(layer, groups, desc->n));
+    QK_TRY(qk_layer_expect(layer, layer->tensors[QK_ZEROS], "I32", groups, n_words));
+    return qk_layer_expect(layer, g_idx, "I32", desc->k, 1);
+}
+
+static qk_scheme usual_scheme(const qk_settings *settings, const char *name, qk_layout layout) {
+    qk_scheme scheme = qk_scheme_for(name, QK_UINT4, USUAL_GROUP_SIZE, layout);
+    scheme.group_is_assumed = !qk_settings_find(settings, "group_size", "q_group_size").value;
+    return scheme;
+}
+
+static qk_status configure_awq(qk_settings *settings, qk_stored_layer *layer) {
+    bool zero_point = true;
+    layer->scheme = usual_scheme(settings, "awq", QK_LAYOUT_AWQ);
+    QK_TRY(qk_setting_require(qk_settings_find(settings, "version", "format"), "gemm"));
+    QK_TRY(qk_setting_bool(qk_settings_find(settings, "zero_point", NULL), &zero_point));
+    QK_TRY(configure_groups(settings, (qk_setting){0}, !zero_point, &layer->scheme));
+    return qk_skip_listed(settings, qk_settings_find(settings, "modules_to_not_convert", NULL), layer);
+}
+
+static bool names_gptqmodel(const json_t *value) {
+    return json_is_string(value) && strcasestr(json_string_value(value), "gptqmodel");
+}
+
+/* It signs its work with meta.quantizer, which is "gptqmodel:VERSION" or a list that starts with that. */
+static bool written_by_gptqmodel(const qk_settings *settings) {
+    const json_t *quantizer = json_object_get(qk_settings_find(settings, "meta", NULL).value, "quantizer");
+    return names_gptqmodel(quantizer) || names_gptqmodel(json_array_get(quantizer, 0)) ||
+           names_gptqmodel(json_array_get(quantizer, 1));
+}
+
+static qk_status read_gptq_layout(const qk_settings *settings, qk_layout *layout) {
+    const qk_setting format = qk_settings_find(settings, "checkpoint_format", "format");
+    const qk_setting marlin = qk_settings_find(settings, "is_marlin_format", NULL);
+    bool is_marlin = false;
+    QK_TRY(qk_setting_bool(marlin, &is_marlin));
+    if (is_marlin) return QK_SETTING_FAIL(QK_ERR_UNSUPPORTED, marlin, "weights repacked for Marlin are not supported");
+    if (qk_setting_is(format, "gptq_v2")) *layout = QK_LAYOUT_GPTQ_V2;
+    else if (format.value && !qk_setting_is(format, "gptq"))
+        return QK_SETTING_FAIL(QK_ERR_UNSUPPORTED, format, "only gptq and gptq_v2 are supported");
+    else if (written_by_gptqmodel(settings)) *layout = QK_LAYOUT_GPTQ_BORROW;
+    return QK_OK;
+}
+
+/* The first rule that matches counts. One that starts with "-:" leaves the layer dense. */
+static qk_status find_overrides(qk_settings *settings, qk_stored_layer *layer, qk_setting *overrides) {
+    const qk_setting rules = qk_settings_find(settings, "dynamic", NULL);
+    const char *rule = NULL;
+    json_t *values = NULL;
+    json_object_foreach(rules.value, rule, values) {
+        const bool negative = strncmp(rule, "-:", 2) == 0, has_sign = negative || strncmp(rule, "+:", 2) == 0;
+        bool matches = false;
+        QK_TRY(qk_regex_matches(settings, rules, has_sign ? rule + 2 : rule, layer->name, &matches));
+        if (!matches) continue;
+        layer->scheme.dense |= negative;
+        *overrides = (qk_setting){rules.folder, rules.file, rule, values};
+        break;
+    }
+    return QK_OK;
+}
+
+static qk_status configure_gptq(qk_settings *settings, qk_stored_layer *layer) {
+    qk_scheme *scheme = &layer->scheme;
+    qk_setting overrides = {0};
+    bool symmetric = true, has_head = false;
+    *scheme = usual_scheme(settings, "gptq", QK_LAYOUT_GPTQ);
+    QK_TRY(read_gptq_layout(settings, &scheme->layout));
+    QK_TRY(qk_setting_bool(qk_settings_find(settings, "lm_head", NULL), &has_head));
+    scheme->dense = layer->role == QK_ROLE_ROUTER || (layer->role == QK_ROLE_HEAD && !has_head);
+    QK_TRY(find_overrides(settings, layer, &overrides));
+    QK_TRY(qk_setting_bool(find(settings, overrides, "sym", NULL), &symmetric));
+    scheme->may_reorder = true; /* AutoGPTQ's default */
+    QK_TRY(qk_setting_bool(find(settings, overrides, "desc_act", NULL), &scheme->may_reorder));
+    return configure_groups(settings, overrides, symmetric, scheme);
+}
+
+const qk_method qk_method_awq = {"awq", configure_awq, codes_suffix, describe, NULL};
+const qk_method qk_method_gptq = {"gptq", configure_gptq, codes_suffix, describe, NULL};

@@ -1,0 +1,48 @@
+#ifndef QK_MODEL_MODEL_H
+#define QK_MODEL_MODEL_H
+
+#include "model/format.h"
+#include "model/gguf.h"
+
+typedef struct qk_skipped {
+    char *name, *reason;
+} qk_skipped;
+
+struct qk_model {
+    char *path, *type; /* `type` is as for qk_parse_name */
+    const qk_method *format;
+    qk_type activation;
+    bool has_weights;
+    qk_tensors tensors;
+    qk_gguf gguf;
+    qk_stored_layer *layers;
+    qk_skipped *skipped;
+    size_t layer_count, skipped_count;
+};
+
+/* The steps of opening, for a model that starts as all zeros but its path. */
+qk_status qk_model_choose_format(qk_model *model, qk_settings *settings, bool is_gguf);
+/* From its tensors if it has weights, else from the config. */
+qk_status qk_model_find_layers(qk_model *model, qk_settings *settings);
+
+/* NULL if there is none. */
+const qk_stored_layer *qk_model_layer_named(const qk_model *model, const char *name);
+qk_status qk_model_layer_at(const qk_model *model, int64_t index, const qk_stored_layer **layer);
+
+/* Settles what only the values of zeros and g_idx can, in a layer's form. */
+qk_status qk_layer_examine(const qk_stored_layer *layer, qk_weights *form);
+
+/* A rank's share of a layer: these rows, one range below another. */
+typedef struct qk_share {
+    qk_piece pieces[QK_MAX_SIBLINGS];
+    int count; /* 0 for no share */
+    qk_range columns;
+} qk_share;
+
+qk_status qk_check_rank(const qk_rank *rank);
+/* The pieces point at `whole`, which is the layer's weights or its form. */
+qk_status qk_share_of(const qk_model *model, const qk_stored_layer *layer, const qk_weights *whole, const qk_rank *rank,
+                      qk_share *share);
+bool qk_share_is_whole(const qk_share *share);
+
+#endif

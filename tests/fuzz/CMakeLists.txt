@@ -1,0 +1,23 @@
+# libFuzzer needs clang. Other builds only compile the targets, so that they cannot rot.
+option(QKILN_FUZZ "Build the fuzzers, with clang and QKILN_SANITIZE" OFF)
+set(readers safetensors gguf config)
+list(TRANSFORM readers APPEND .c OUTPUT_VARIABLE sources)
+
+add_library(qkiln_exercise STATIC exercise.c)
+target_include_directories(qkiln_exercise PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(qkiln_exercise PUBLIC qkiln_model_static qkiln_reference qkiln_internal PkgConfig::JANSSON)
+if(NOT QKILN_FUZZ)
+  add_library(qkiln_fuzz_targets OBJECT ${sources})
+  target_link_libraries(qkiln_fuzz_targets PRIVATE qkiln_exercise)
+  return()
+endif()
+
+target_compile_options(qkiln_model_objects PRIVATE -fsanitize=fuzzer-no-link)
+set(seeds ${PROJECT_BINARY_DIR}/corpus)
+find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+add_custom_target(fuzzers COMMAND ${Python3_EXECUTABLE} -B ${PROJECT_SOURCE_DIR}/tests/cli/seeds.py ${seeds})
+foreach(reader ${readers})
+  qk_test_program(fuzz_${reader} ${reader}.c LIBRARIES qkiln_exercise)
+  target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
+  add_dependencies(fuzzers fuzz_${reader})
+endforeach()
