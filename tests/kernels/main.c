@@ -1,8 +1,9 @@
 /* test_kernels [--quick] [PATTERN...]
  *
- * Patterns pick tests by name, as in "every_*" or "mma.every_m". --quick gives a GPU the simulator's sizes and leaves
- * inputs without guards, for compute-sanitizer. QKILN_TEST_SEED changes the inputs and the random cases, and
- * QKILN_TEST_LONG=1 runs the threads for a minute and pairs every type in the matrix. */
+ * Patterns pick tests by name, as in "every_*" or "mma.every_m", or leave them out, as in "!pairwise_*". --quick
+ * gives a GPU the simulator's sizes and leaves inputs without guards, for compute-sanitizer. QKILN_TEST_SEED
+ * changes the inputs and the random cases, and QKILN_TEST_LONG=1 runs the threads for a minute and pairs every type
+ * in the matrix. */
 #include "suite.h"
 
 #include "base/text.h"
@@ -20,9 +21,13 @@ static const struct CMUnitTest all_tests[] = {KERNEL_TESTS(LIST_TEST)};
 static bool is_picked(const char *backend, const char *test, char **patterns) {
     char full_name[128];
     snprintf(full_name, sizeof full_name, "%s.%s", backend, test);
-    for (char **pattern = patterns; *pattern; pattern++)
-        if (fnmatch(*pattern, test, 0) == 0 || fnmatch(*pattern, full_name, 0) == 0) return true;
-    return !*patterns;
+    bool picked = !*patterns || **patterns == '!';
+    for (char **pattern = patterns; *pattern; pattern++) {
+        const bool leaves_out = **pattern == '!';
+        if (fnmatch(*pattern + leaves_out, test, 0) == 0 || fnmatch(*pattern + leaves_out, full_name, 0) == 0)
+            picked = !leaves_out;
+    }
+    return picked;
 }
 
 /* Returns the number that failed. */
@@ -37,7 +42,7 @@ static int run_backend(qk_backend backend, const char *name, char **patterns, si
     printf("%s on %s (%s)%s, seed %llu\n", name, suite.gpu.name, qk_context_target(suite.context),
            suite.gpu.simulated ? ", simulated" : "", (unsigned long long)suite.seed);
     fflush(stdout);
-    if (!*patterns) compile_formats();
+    if (!*patterns || **patterns == '!') compile_formats();
     return _cmocka_run_group_tests(name, picked, count, NULL, NULL);
 }
 

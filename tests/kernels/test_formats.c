@@ -4,9 +4,12 @@
 #include "harness/formats.h"
 #include "harness/tensors.h"
 
+#include <math.h>
+
 static qk_context *context;
 
-static void expect_compact(const qk_format *format) {
+static bool is_compact(const qk_format *format) {
+    double worst = 0;
     for (int layer = 0; layer < QK_MODEL_LAYERS; layer++) {
         const qk_op_desc desc = qk_format_desc(format, qk_llama3_8b[layer][0], qk_llama3_8b[layer][1]);
         qk_problem problem;
@@ -15,16 +18,18 @@ static void expect_compact(const qk_format *format) {
         OK(qk_problem_from_desc(&desc, &problem));
         OK(qk_source_sizes_of(&problem, format->layout, &sizes));
         OK(qk_op_create(context, &desc, &op));
-        const double ratio = (double)qk_packed_size(op) / (double)qk_checkpoint_bytes(&problem, &sizes);
+        worst = fmax(worst, (double)qk_packed_size(op) / (double)qk_checkpoint_bytes(&problem, &sizes));
         qk_op_destroy(op);
-        if (ratio > 1.05)
-            FAIL("%s, layer %d: packing takes %.3f times the checkpoint's bytes", format->name, layer, ratio);
     }
+    if (worst > 1.05) print_error("%s packs into %.3f times the checkpoint's bytes\n", format->name, worst);
+    return worst <= 1.05;
 }
 
 static TEST(packed_weights_are_hardly_larger_than_checkpoints) {
-    for (int i = 0; qk_family(i); i++) expect_compact(qk_family(i));
-    for (const qk_format *format = qk_named_formats; format->name; format++) expect_compact(format);
+    int large = 0;
+    for (int i = 0; qk_family(i); i++) large += !is_compact(qk_family(i));
+    for (const qk_format *format = qk_named_formats; format->name; format++) large += !is_compact(format);
+    assert_int_equal(large, 0);
 }
 
 #define LAYER(weight_, group_size_) .weight = (weight_), .group_size = (group_size_)

@@ -2,8 +2,10 @@
 #include "support.h"
 
 #include "base/numbers.h"
+#include "harness/formats.h"
 #include "harness/layer.h"
 #include "reference/product.h"
+#include "reference/values.h"
 
 #include <math.h>
 
@@ -19,7 +21,7 @@ static qk_problem problem_of(int64_t n, int64_t k, int64_t group_size, qk_zeros 
 }
 
 static void expect_weight(const qk_problem *problem, qk_source source, int64_t channel, int k, double expected) {
-    double weights[64];
+    double weights[256];
     OK(qk_reference_row(problem, &source, channel, weights));
     if (weights[k] != expected) FAIL("weight [%d,%d] is %g, not %g", (int)channel, k, weights[k], expected);
 }
@@ -81,6 +83,75 @@ static TEST(awq_interleaves_eight_channels) {
     }
 }
 
+static TEST(codes_have_their_published_values) {
+    const struct {
+        qk_type type;
+        uint32_t bits;
+        double value;
+    } codes[] = {{QK_UINT3, 0xfd, 5},    {QK_INT3, 4, -4},           {QK_INT8, 0xff, -1},      {QK_INT1, 0, -1},
+                 {QK_TERNARY, 2, 1},     {QK_E4M3, 0x7e, 448},       {QK_E4M3, 0x81, -0x1p-9}, {QK_E5M2, 0x7b, 57344},
+                 {QK_E5M2, 1, 0x1p-16},  {QK_E5M2, 0xfc, -INFINITY}, {QK_E2M3, 31, 7.5},       {QK_E2M3, 33, -0.125},
+                 {QK_E3M2, 31, 28},      {QK_E3M2, 1, 0.0625},       {QK_E2M1, 5, 3},          {QK_E2M1, 9, -0.5},
+                 {QK_E8M0, 0, 0x1p-127}, {QK_E8M0, 130, 8},          {QK_NF4, 7, 0},           {QK_IQ4_NL, 15, 113}};
+    for (size_t i = 0; i < QK_COUNT_OF(codes); i++)
+        if (qk_value_of(codes[i].type, codes[i].bits) != codes[i].value) FAIL("code %zu is not %g", i, codes[i].value);
+    assert_true(isnan(qk_value_of(QK_E4M3, 0xff)) && isnan(qk_value_of(QK_E8M0, 255)));
+    for (uint32_t bits = 0; bits < 255; bits++)
+        if (bits != 0x7f) assert_int_equal(qk_nearest_bits(QK_E4M3, qk_value_of(QK_E4M3, bits)), bits);
+}
+
+static qk_problem problem_in(qk_format format, int64_t n, int64_t k) {
+    const qk_op_desc desc = qk_format_desc(&format, n, k);
+    qk_problem problem;
+    OK(qk_problem_from_desc(&desc, &problem));
+    return problem;
+}
+
+/* The code at k = 10 is 5. */
+static TEST(three_bit_codes_straddle_words_unless_padded) {
+    const qk_problem problem =
+        problem_in((qk_format){.weight = QK_UINT3, .group_size = 16, .scale_type = QK_TYPE_NONE}, 2, 16);
+    const uint32_t rows[] = {0, 0, 0x40000000, 1}, columns[] = {0, 0x40000000, 0, 1}, padded[] = {0, 0, 0xc0000000, 5};
+    const uint8_t bytes[12] = {[9] = 0x40, [10] = 1};
+    expect_weight(&problem, qk_source_for(QK_LAYOUT_COMPRESSED_TENSORS, rows, NULL, NULL), 1, 10, 5);
+    expect_weight(&problem, qk_source_for(QK_LAYOUT_COLUMNS, columns, NULL, NULL), 1, 10, 5);
+    expect_weight(&problem, qk_source_for(QK_LAYOUT_COMPRESSED_TENSORS_PADDED, padded, NULL, NULL), 1, 10, 5);
+    expect_weight(&problem, qk_source_for(QK_LAYOUT_ROWS, bytes, NULL, NULL), 1, 10, 5);
+}
+
+/* Weight 163 is in group 5, whose scale is 0x23 and whose offset is 0x19. */
+static TEST(q4_k_joins_the_pieces_of_its_scales) {
+    const qk_problem problem = problem_in((qk_format){.layout = QK_LAYOUT_GGUF_Q4_K}, 1, 256);
+    const uint8_t block[144] = {
+        [1] = F16_HALF >> 8, [3] = F16_TWO >> 8, [5] = 0x80, [9] = 0x40, [13] = 0x93, [83] = 0x70};
+    expect_weight(&problem, qk_source_for(QK_LAYOUT_GGUF_Q4_K, block, NULL, NULL), 0, 163, 0.5 * 0x23 * 7 - 2 * 0x19);
+}
+
+/* The product's 2^-24 is rounded away before the offset takes away its 1. */
+static TEST(bitsandbytes_rounds_each_step_of_a_scale) {
+    const qk_problem problem = problem_in(*qk_find_format(qk_named_formats, "bnb-nf4"), 1, 8);
+    const uint8_t codes[4] = {0xf0}, scale = 3;
+    const float table[256] = {[3] = 1 + 0x1p-12F}, super_scale = 1 + 0x1p-12F;
+    qk_source source = qk_source_for(QK_LAYOUT_BITSANDBYTES, codes, &scale, NULL);
+    source.scale_table = table;
+    source.super_scales = &super_scale;
+    source.scale_offset = -1;
+    expect_weight(&problem, source, 0, 0, 0x1p-11);
+    expect_weight(&problem, source, 0, 1, -0x1p-11);
+}
+
+static TEST(gates_have_their_published_values) {
+    const double at_one[] = {
+        [QK_GATE_SILU] = 0.7310585786, [QK_GATE_GELU] = 0.8413447461, [QK_GATE_GELU_TANH] = 0.8411919906};
+    const qk_epilogue epilogue = {.sums = {{4, 0}, {2, 0}}, .scalar = 0.5, .biases = {-1, 2}, .residual = 10};
+    for (qk_gate gate = QK_GATE_SILU; gate <= QK_GATE_GELU_TANH; gate++) {
+        const qk_problem problem =
+            problem_in((qk_format){.weight = QK_INT8, .group_size = 32, .output = QK_F32, .gate = gate}, 2, 8);
+        const qk_expected y = qk_reference_output(&problem, &epilogue);
+        assert_true(fabs(y.value - (3 * at_one[gate] + 10)) < 1e-9 && y.bound < 1e-5);
+    }
+}
+
 static TEST(a_product_adds_the_bias_and_its_bound_is_about_one_rounding) {
     const qk_problem problem = problem_of(1, 8, QK_WHOLE_ROW, QK_ZEROS_CONSTANT);
     const uint8_t codes[] = {9, 10, 11, 8, 8, 8, 8, 0};
@@ -112,7 +183,7 @@ static TEST(a_converted_layer_has_the_same_weights) {
     qk_layer plain, converted;
     OK(qk_layer_random(&problem, QK_LAYOUT_PLAIN, QK_VALUES_RANDOM, 1, &plain));
     const qk_source source = qk_layer_source(&plain);
-    for (qk_layout layout = QK_LAYOUT_GPTQ; layout <= QK_LAYOUT_AWQ; layout++) {
+    for (qk_layout layout = QK_LAYOUT_GPTQ; layout < QK_LAYOUT_BITSANDBYTES; layout++) {
         OK(qk_layer_convert(&plain, layout, &converted));
         for (int64_t channel = 0; channel < problem.n; channel++) {
             double weights[56];
@@ -149,6 +220,11 @@ int main(void) {
                                        cmocka_unit_test(gptq_versions_differ_in_their_zeros),
                                        cmocka_unit_test(awq_interleaves_eight_channels),
                                        cmocka_unit_test(a_product_adds_the_bias_and_its_bound_is_about_one_rounding),
+                                       cmocka_unit_test(codes_have_their_published_values),
+                                       cmocka_unit_test(three_bit_codes_straddle_words_unless_padded),
+                                       cmocka_unit_test(q4_k_joins_the_pieces_of_its_scales),
+                                       cmocka_unit_test(bitsandbytes_rounds_each_step_of_a_scale),
+                                       cmocka_unit_test(gates_have_their_published_values),
                                        cmocka_unit_test(bad_requests_are_refused),
                                        cmocka_unit_test(a_converted_layer_has_the_same_weights),
                                        cmocka_unit_test(the_quantiser_is_within_half_a_step)};
