@@ -34,15 +34,23 @@ static int registers_needed(const qk_problem *problem, const qk_tiling *tiling) 
                              : packing.x_bytes == 1                 ? 16
                                                                     : 0;
     const int needed = thread_sums(tiling) + tiling->strips * (operands + codes + groups) + token_scales;
-    return (int)qk_round_up(needed + (uses_wgmma(problem) ? 24 : 56), 8);
+    if (uses_wgmma(problem)) return (int)qk_round_up(needed + 24, 8);
+    /* ptxas overlaps a tile's runs of products, and each holds its scales. */
+    const int runs = tiling->scale_on_sums && packing.tile_groups > 1 ? 8 * packing.tile_groups : 0;
+    return (int)qk_round_up(needed + runs + 56, 8);
 }
 
-/* With 128 sums the mma loop has room only for the simplest decoder. */
+/* With 128 sums there is room only for the simpler decoders. The limits are where ptxas was seen to spill. */
 bool qk_tiling_fits_registers(const qk_problem *problem, const qk_tiling *tiling) {
-    if (uses_wgmma(problem) || thread_sums(tiling) < 128) return true;
+    if (thread_sums(tiling) < 128 || tiling->scale_on_sums) return true;
     const qk_packing packing = qk_packing_of(problem);
-    if (tiling->scale_on_sums) return true; /* only a fragment's products are live at a time */
-    return qk_type_bits(packing.code) <= 4 && packing.group_bytes <= 48 && !(problem->flags & QK_OP_F16_ACCUMULATE);
+    const bool narrow = qk_type_bits(packing.code) <= 4 && packing.scale_type != QK_LUT8;
+    if (uses_wgmma(problem)) {
+        const bool many_zeros = problem->zeros == QK_ZEROS_INT && packing.tile_groups >= 4;
+        return tiling->strips == 1 || packing.x_bytes == 1 || (narrow && !many_zeros);
+    }
+    return narrow && packing.group_bytes <= 48 && !(problem->flags & QK_OP_F16_ACCUMULATE) &&
+           problem->gate != QK_GATE_GELU;
 }
 
 int qk_tiling_resident_blocks(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling) {
