@@ -170,7 +170,7 @@ static qk_status add_implied(void *user, const char *name, int64_t n, int64_t k)
     classify(s, &layer);
     QK_TRY(s->model->format->configure(s->settings, &layer));
     if (layer.scheme.dense) return skip(s->model, name, SIZE_MAX, "the config leaves it unquantised");
-    if (n < 1 || k < 1 || n > 1 << 30 || k > 1 << 30)
+    if (!qk_shape_fits(n, k))
         return QK_MODEL_FAIL(QK_ERR_UNSUPPORTED,
                              "%s/config.json: it does not give a valid shape for %s; " QK_ASK_FOR_HEADERS,
                              s->settings->folder, name);

@@ -46,8 +46,7 @@ qk_status qk_tensor_expect_float(const qk_tensor *tensor) {
 }
 
 qk_status qk_layer_set_shape(qk_stored_layer *layer, int64_t n, int64_t k) {
-    const int64_t most = INT64_C(1) << 30;
-    if (n < 1 || k < 1 || n > most || k > most || n * k > INT64_C(1) << 42)
+    if (!qk_shape_fits(n, k))
         return QK_MODEL_FAIL(QK_ERR_MALFORMED, "%s: %s would have N = %" PRId64 " and K = %" PRId64 ", which no op can",
                              layer->tensors[QK_CODES]->path, layer->name, n, k);
     layer->scheme.desc.n = n;

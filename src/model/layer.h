@@ -49,6 +49,10 @@ qk_status qk_tensor_refuse(const qk_tensor *tensor, const char *wanted);
 /* Refuses all but a matrix of this type with elements, whose dimensions are then bounded by its file's size. */
 qk_status qk_tensor_expect_matrix(const qk_tensor *tensor, const char *dtype);
 qk_status qk_tensor_expect_float(const qk_tensor *tensor);
+/* Within what an op takes, with a K short enough that any slice of it has few enough groups. */
+static inline bool qk_shape_fits(int64_t n, int64_t k) {
+    return n >= 1 && k >= 1 && n <= 1 << 30 && k <= 1 << 24 && n * k <= INT64_C(1) << 42;
+}
 /* Sets N and K, within the limits of an op. The codes must have been found. */
 qk_status qk_layer_set_shape(qk_stored_layer *layer, int64_t n, int64_t k);
 /* Refuses a tensor of another type or shape, though dimensions of 1 count for nothing. NULL is allowed. */

@@ -4,13 +4,18 @@ import json
 import random
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 Matrix = Sequence[Sequence[float]]
 NAME = "model.layers.0.mlp.down_proj"
-CODES = {"F16": "e", "F32": "f", "I32": "I"}
+CODES = {"F16": "e", "F32": "f", "I32": "I", "I64": "q", "I8": "b", "U8": "B", "F8_E4M3": "B"}
+SCALES = [0.125, 0.25, 0.5, 1.5, -1]
+
+
+def transposed(rows: Sequence[Sequence[Any]]) -> list[list[Any]]:
+    return [list(column) for column in zip(*rows, strict=True)]
 
 
 @dataclass
@@ -65,78 +70,115 @@ def read_tensor(path: Path, name: str) -> Tensor:
     return Tensor(entry["dtype"], entry["shape"], contents[start + begin : start + end])
 
 
-def pack(codes: Sequence[int], order: Sequence[int] = range(8)) -> list[int]:
-    """Eight codes to a word, where nibble i holds code order[i]."""
+def pack(codes: Sequence[int], bits: int = 4, word: int = 32) -> list[int]:
+    """A stream, lowest bits first."""
+    stream = sum(code << bits * i for i, code in enumerate(codes))
+    return [stream >> at & (1 << word) - 1 for at in range(0, len(codes) * bits, word)]
+
+
+def pack_awq(codes: Sequence[int]) -> list[int]:
     padded = [*codes, *[0] * (-len(codes) % 8)]
-    return [sum(padded[at + which] << 4 * i for i, which in enumerate(order)) for at in range(0, len(padded), 8)]
+    return pack([padded[at + i] for at in range(0, len(padded), 8) for i in (0, 2, 4, 6, 1, 3, 5, 7)])
+
+
+def write_model(folder: Path, config: dict[str, Any], tensors: dict[str, Tensor] | None = None) -> Path:
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    if tensors is not None:
+        write_tensors(folder / "model.safetensors", tensors)
+    return folder
 
 
 @dataclass
-class Layer:
-    """`style` is awq, gptq, gptq_v2 or gptqmodel. `zero` is None for random zeros. All values are short in binary."""
+class Stored:
+    """What a layer of any format has. All values are short in binary."""
+
+    n: int = field(default=16, kw_only=True)
+    k: int = field(default=256, kw_only=True)
+    seed: int = field(default=0, kw_only=True)
+
+    def weights(self) -> list[list[float]]:
+        raise NotImplementedError
+
+    def parts(self) -> dict[str, Tensor]:
+        """Its tensors, by what follows its name."""
+        raise NotImplementedError
+
+    def settings(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def tensors(self, name: str = NAME) -> dict[str, Tensor]:
+        return {f"{name}.{part}": tensor for part, tensor in self.parts().items()}
+
+    def write(self, folder: Path, tensors: dict[str, Tensor] | None = None, **settings: object) -> Path:
+        """`tensors` replaces the layer's own, and `settings` adds to its own."""
+        config = {"quantization_config": self.settings() | settings}
+        return write_model(folder, config, self.tensors() if tensors is None else tensors)
+
+
+@dataclass
+class Layer(Stored):
+    """Integer codes in groups. `style` is awq, gptq, gptq_v2 or gptqmodel. `zero` is None for random zeros."""
 
     style: str = "gptq"
-    n: int = 16
-    k: int = 256
     group: int = 128
     zero: int | None = None
     scale_type: str = "F16"
     bias_type: str | None = None
-    seed: int = 0
+    bits: int = 4
+    act_order: bool = False
 
     def __post_init__(self) -> None:
-        rng = random.Random(self.seed)
-        self.span = self.k if self.group == -1 else self.group
-        groups = range(0, self.k, self.span)
-        self.codes = [[rng.randrange(16) for _ in range(self.k)] for _ in range(self.n)]
-        self.zeros = [[rng.randrange(16) if self.zero is None else self.zero for _ in range(self.n)] for _ in groups]
-        self.scales = [[rng.choice([0.125, 0.25, 0.5, 1.5, -1]) for _ in range(self.n)] for _ in groups]
+        rng, top = random.Random(self.seed), 1 << self.bits
+        span = self.k if self.group == -1 else self.group
+        groups = range(0, self.k, span)
+        self.g_idx = [k // span for k in range(self.k)]
+        if self.act_order:
+            random.Random(self.k).shuffle(self.g_idx)
+        self.codes = [[rng.randrange(top) for _ in range(self.k)] for _ in range(self.n)]
+        self.zeros = [[rng.randrange(top) if self.zero is None else self.zero for _ in range(self.n)] for _ in groups]
+        self.scales = [[rng.choice(SCALES) for _ in range(self.n)] for _ in groups]
         self.bias = [rng.randrange(-64, 64) / 4 if self.bias_type else 0 for _ in range(self.n)]
 
     def weights(self) -> list[list[float]]:
         return [
-            [(code - self.zeros[k // self.span][n]) * self.scales[k // self.span][n] for k, code in enumerate(row)]
+            [(code - self.zeros[g][n]) * self.scales[g][n] for g, code in zip(self.g_idx, row, strict=True)]
             for n, row in enumerate(self.codes)
         ]
 
     def packed(self) -> tuple[Matrix, Matrix]:
         if self.style == "awq":
-            order = [0, 2, 4, 6, 1, 3, 5, 7]
-            return [pack(row, order) for row in zip(*self.codes, strict=True)], [pack(row, order) for row in self.zeros]
-        codes = list(zip(*map(pack, self.codes), strict=True))
+            return [pack_awq(row) for row in transposed(self.codes)], [pack_awq(row) for row in self.zeros]
+        codes = transposed([pack(row, self.bits) for row in self.codes])
         if self.style == "gptqmodel":
-            return codes, [[(word - 0x11111111) % 2**32 for word in pack(row)] for row in self.zeros]
-        return codes, [pack([(zero - (self.style == "gptq")) % 16 for zero in row]) for row in self.zeros]
+            ones = pack([1] * 32, self.bits)[0]
+            return codes, [[(word - ones) % 2**32 for word in pack(row, self.bits)] for row in self.zeros]
+        less = self.style == "gptq"
+        return codes, [pack([(zero - less) % 2**self.bits for zero in row], self.bits) for row in self.zeros]
 
-    def tensors(self, name: str = NAME) -> dict[str, Tensor]:
+    def parts(self) -> dict[str, Tensor]:
         codes, zeros = self.packed()
-        tensors = {
-            f"{name}.qweight": Tensor.matrix("I32", codes),
-            f"{name}.qzeros": Tensor.matrix("I32", zeros),
-            f"{name}.scales": Tensor.matrix(self.scale_type, self.scales),
+        parts = {
+            "qweight": Tensor.matrix("I32", codes),
+            "qzeros": Tensor.matrix("I32", zeros),
+            "scales": Tensor.matrix(self.scale_type, self.scales),
         }
         if self.style != "awq":
-            tensors[f"{name}.g_idx"] = Tensor.of("I32", [self.k], [k // self.span for k in range(self.k)])
+            parts["g_idx"] = Tensor.of("I32", [self.k], self.g_idx)
         if self.bias_type:
-            tensors[f"{name}.bias"] = Tensor.of(self.bias_type, [self.n], self.bias)
-        return tensors
+            parts["bias"] = Tensor.of(self.bias_type, [self.n], self.bias)
+        return parts
 
     def settings(self) -> dict[str, Any]:
         symmetric = self.zero is not None
+        gptq = {"sym": symmetric, "desc_act": self.act_order}
         by_style: dict[str, dict[str, Any]] = {
             "awq": {"quant_method": "awq", "version": "gemm", "zero_point": not symmetric},
-            "gptq": {"quant_method": "gptq", "sym": symmetric},
-            "gptq_v2": {"quant_method": "gptq", "sym": symmetric, "checkpoint_format": "gptq_v2"},
-            "gptqmodel": {"method": "gptq", "sym": symmetric, "format": "gptq", "meta": {"quantizer": ["gptqmodel:2"]}},
+            "gptq": gptq | {"quant_method": "gptq"},
+            "gptq_v2": gptq | {"quant_method": "gptq", "checkpoint_format": "gptq_v2"},
+            "gptqmodel": gptq | {"method": "gptq", "format": "gptq", "meta": {"quantizer": ["gptqmodel:2"]}},
         }
-        return {"bits": 4, "group_size": self.group, **by_style[self.style]}
-
-    def write(self, folder: Path, tensors: dict[str, Tensor] | None = None, **settings: object) -> Path:
-        """`tensors` replaces the layer's own, and `settings` adds to its own."""
-        folder.mkdir(exist_ok=True)
-        (folder / "config.json").write_text(json.dumps({"quantization_config": self.settings() | settings}))
-        write_tensors(folder / "model.safetensors", self.tensors() if tensors is None else tensors)
-        return folder
+        return {"bits": self.bits, "group_size": self.group, **by_style[self.style]}
 
 
 def split_into_shards(folder: Path, tensors: dict[str, Tensor]) -> list[Path]:

@@ -9,11 +9,15 @@ import unittest
 from pathlib import Path
 from typing import Any
 
+from checkpoints import read_tensor
+
 DONE, FAILED, BAD_INPUT, NO_GPU, SKIPPED = 0, 1, 2, 3, 77
 TOOL = Path(sys.argv[1]).resolve()
 VECTORS = Path(os.environ.get("QKILN_VECTORS", Path(__file__).resolve().parents[3] / "shared/vectors"))
-VECTOR_NAMES = ["awq-falcon3", "awq-llama", "gptq-4bit-falcon3", "gptq-4bit-llama"]
-needs_vectors = unittest.skipUnless(VECTORS.is_dir(), "QKILN_VECTORS names no folder")
+VECTOR_FOLDERS = sorted(file.parent for file in VECTORS.glob("*/expected.safetensors"))
+CONFIGS = Path(os.environ.get("QKILN_CONFIGS", VECTORS.parent / "configs"))
+needs_vectors = unittest.skipUnless(VECTOR_FOLDERS, "QKILN_VECTORS names no folder of vectors")
+needs_configs = unittest.skipUnless(CONFIGS.is_dir(), "QKILN_CONFIGS names no folder")
 
 
 class ToolTest(unittest.TestCase):
@@ -45,11 +49,27 @@ class ToolTest(unittest.TestCase):
         result: dict[str, Any] = json.loads(self.tool(*arguments, "--json", status=status).stdout)
         return result
 
+    def dequant(self, model: Path, *arguments: object) -> list[list[float]]:
+        self.tool("dequant", model, *arguments, "-o", "w.safetensors")
+        weight = read_tensor(self.folder / "w.safetensors", "weight")
+        self.assertEqual(weight.dtype, "F32")
+        return weight.rows()
+
+    def check(self, model: Path, expected: list[list[float]], *arguments: object) -> None:
+        self.assertTrue(self.dequant(model, *arguments) == expected, f"the weights differ for {arguments}")
+
     def refuses(self, arguments: list[Any], *phrases: str, status: int = BAD_INPUT) -> None:
         result = self.tool(*arguments, status=status)
         self.assertEqual(result.stdout, "")
         for phrase in phrases:
             self.assertIn(phrase, result.stderr)
+
+
+def skip_without_a_gpu() -> None:
+    doctor = subprocess.run([TOOL, "doctor"], capture_output=True, text=True, check=False)
+    if doctor.returncode == NO_GPU:
+        print(f"{doctor.stdout}skipped: there is no usable GPU")
+        sys.exit(SKIPPED)
 
 
 def main() -> None:

@@ -3,20 +3,80 @@
 import json
 import os
 import stat
-from pathlib import Path
 
-from checkpoints import NAME, Layer, Tensor, read_tensor, split_into_shards, write_tensors
-from support import VECTOR_NAMES, VECTORS, ToolTest, main, needs_vectors
+from checkpoints import NAME, Layer, Stored, Tensor, read_tensor, split_into_shards, write_model, write_tensors
+from formats import Compressed, Fp4, Fp8, every_format, gpt_oss, random_blocks, random_rows, tensors_of, write_gguf
+from support import VECTOR_FOLDERS, ToolTest, main, needs_vectors
 
 STYLES = ["gptq", "gptq_v2", "gptqmodel", "awq"]
 
 
 class Dequant(ToolTest):
-    def check(self, model: Path, expected: list[list[float]], *arguments: str) -> None:
-        self.tool("dequant", model, *arguments, "-o", "w.safetensors")
-        weight = read_tensor(self.folder / "w.safetensors", "weight")
-        self.assertEqual(weight.dtype, "F32")
-        self.assertTrue(weight.rows() == expected, "the weights differ")
+    def test_every_format(self) -> None:
+        for layer in every_format():
+            with self.subTest(layer):
+                self.check(layer.write(self.folder / "model"), layer.weights())
+
+    def test_gptq_overrides(self) -> None:
+        layers: dict[str, Stored] = {
+            "h.1.q": Layer(bits=8, group=32),
+            "h.12.q": Layer(bits=3, zero=4),
+            "h.2.q": Layer(),
+            "xh.1.q": Layer(),
+        }
+        rules = {r"+:h\.1\.": {"bits": 8, "group_size": 32}, r"h\.(?!2)\d{1,2}\.[p-r]$": {"bits": 3, "sym": True}}
+        model = Layer().write(self.folder / "model", tensors_of(layers), dynamic=rules)
+        for name, layer in layers.items():
+            self.check(model, layer.weights(), "--layer", name)
+
+    def test_mixed_formats(self) -> None:
+        layers: dict[str, Stored] = {"a.1": Fp8("compressed-tensors"), "a.2": Fp4(), "b": Compressed()}
+        groups = {}
+        for layer, target in zip([*layers.values()][::-1], ["Linear", "re:a", "a.1"], strict=True):
+            own = layer.settings()
+            groups[target] = own["config_groups"]["0"] | {"format": own["format"], "targets": [target]}
+        model = Fp4().write(self.folder / "ct", tensors_of(layers), format="mixed-precision", config_groups=groups)
+        for name, layer in layers.items():
+            self.check(model, layer.weights(), "--layer", name)
+
+        layers = {"a": Fp8("modelopt"), "b": Fp4("modelopt")}
+        model = write_model(self.folder / "modelopt", {}, tensors_of(layers))
+        listed = {name: layer.settings() for name, layer in layers.items()}
+        side = {"quantization": {"quant_algo": "MIXED_PRECISION", "quantized_layers": listed}}
+        (model / "hf_quant_config.json").write_text(json.dumps(side))
+        for name, layer in layers.items():
+            self.check(model, layer.weights(), "--layer", name)
+
+    def test_gpt_oss(self) -> None:
+        experts = [Fp4("mxfp4", n=8, k=96, seed=seed) for seed in range(3)]
+        config = {"model_type": "gpt_oss", "quantization_config": {"quant_method": "mxfp4"}}
+        for tensors, name in [
+            (gpt_oss("mlp.experts.gate_up_proj", experts), "mlp.experts.2.gate_up_proj"),
+            (gpt_oss("block.0.mlp.mlp1", experts, "_weight."), "block.0.mlp.mlp1.2"),
+        ]:
+            model = write_model(self.folder / "model", config, tensors)
+            self.check(model, experts[2].weights(), "--layer", name)
+            self.check(model, experts[2].weights()[4:], "--layer", name, "--tp", 2, "--rank", 1)
+            self.refuses(["dequant", model, "--layer", name, "--tp", 8, "-o", "w"], "do not divide")
+
+    def test_gguf_in_parts_with_experts(self) -> None:
+        codes = random_rows(0, 6, 32, range(-128, 128))
+        blocks = b"".join(Tensor.of("F16", [], [-0.5]).data + Tensor.of("I8", [], row).data for row in codes)
+        keys = {"split.count": 2, "general.alignment": 64}
+        first = {"token_embd.weight": random_blocks(2, 4, 32), "blk.0.attn_q.weight": (16, [1, 256], bytes(66))}
+        second = {"blk.0.ffn_up_exps.weight": (8, [3, 2, 32], blocks), "output.weight": (1, [4, 32], bytes(256))}
+        path = write_gguf(self.folder / "m-00001-of-00002.gguf", first, keys)
+        write_gguf(self.folder / "m-00002-of-00002.gguf", second, keys)
+        for model in (self.folder, path):
+            self.check(model, [[-code / 2 for code in row] for row in codes[2:4]], "--layer", "blk.0.ffn_up_exps.1")
+        self.assertEqual(
+            {entry["name"]: entry["reason"] for entry in self.json("inspect", path)["skipped"]},
+            {
+                "blk.0.attn_q": "IQ2_XXS is not supported",
+                "output": "not quantised (F16)",
+                "token_embd": "not a linear layer (Q4_0)",
+            },
+        )
 
     def test_every_style_and_shape(self) -> None:
         for style in STYLES:
@@ -100,10 +160,10 @@ class Dequant(ToolTest):
 
     @needs_vectors
     def test_real_layers(self) -> None:
-        for name in VECTOR_NAMES:
-            with self.subTest(name):
-                expected = read_tensor(VECTORS / name / "expected.safetensors", "weight")
-                self.check(VECTORS / name, expected.rows(), "--layer", NAME)
+        for folder in VECTOR_FOLDERS:
+            with self.subTest(folder.name):
+                name = "blk.0.ffn_down.weight" if (folder / "model.gguf").exists() else NAME
+                self.check(folder, read_tensor(folder / "expected.safetensors", "weight").rows(), "--layer", name)
 
 
 class Inspect(ToolTest):
@@ -117,7 +177,7 @@ class Inspect(ToolTest):
             [[layer[key] for key in ("name", "n", "k", "weight", "group", "bytes")] for layer in report["layers"]],
             [["h.2", 8, 64, "uint4", 64, 256 + 16 + 4], ["h.10", 32, 256, "uint4", 64, 4096 + 256 + 64]],
         )
-        self.assertRegex(self.tool("inspect", model).stdout, r"32 +256 +uint4 +64 .* h\.10\n")
+        self.assertRegex(self.tool("inspect", model).stdout, r"32 +256 +awq +uint4 +64 .* h\.10\n")
 
     def test_escapes_names(self) -> None:
         name = 'a\x1b[2J\n"é\x9b'
@@ -132,6 +192,7 @@ class Inspect(ToolTest):
         model, parts = layer.write(self.folder / "model"), layer.tensors("")
         write_tensors(model / "model.safetensors", {f"{i}{part}": parts[part] for i in range(25000) for part in parts})
         self.assertEqual([row["name"] for row in self.json("inspect", model)["layers"]], [*map(str, range(25000))])
+        self.assertRegex(self.tool("inspect", model).stdout, r"layer\n 25000 .* \*\ngptq: 25000 quantised layers")
 
 
 if __name__ == "__main__":

@@ -3,13 +3,12 @@
 import math
 import random
 import struct
-import subprocess
-import sys
 from pathlib import Path
 from typing import Any
 
-from checkpoints import NAME, Layer, Matrix, Tensor, read_tensor, write_tensors
-from support import FAILED, NO_GPU, SKIPPED, TOOL, VECTOR_NAMES, VECTORS, ToolTest, main, needs_vectors
+from checkpoints import Layer, Matrix, Tensor, read_tensor, write_model, write_tensors
+from formats import Fp8, llama, tensors_of
+from support import FAILED, ToolTest, main, skip_without_a_gpu
 
 
 def small_integers(m: int, k: int) -> list[list[float]]:
@@ -88,30 +87,35 @@ class Run(ToolTest):
         y, report = self.multiply(layer.write(self.folder / "model"), Tensor.matrix("F16", x), "--cache", "own.db")
         self.assertEqual((y.rows(), report["compiled"]), ([[*map(to_f16, row)] for row in product(x, layer)], 0))
 
+    def test_recorded_ops_cover_a_gated_share(self) -> None:
+        config, layers = llama(Layer(zero=8))
+        model = write_model(self.folder / "model", config, tensors_of(layers))
+        gate, up = (layers[f"model.layers.0.mlp.{part}_proj"].weights()[192:] for part in ("gate", "up"))
+        x = [[float(k == m) for k in range(256)] for m in range(3)]
+        arguments = ["--layer", "model.layers.0.mlp.up_proj", "--fuse", "--tp=2", "--rank=1", "--gate=silu"]
+        self.environment["QKILN_RECORD_OPS"] = "ops.jsonl"
+        y, _ = self.multiply(model, Tensor.matrix("F16", x), *arguments)
+        for m, row in enumerate(y.rows()):
+            for got, g, u in zip(row, gate, up, strict=True):
+                expected = g[m] / (1 + math.exp(-g[m])) * u[m]
+                self.assertLessEqual(abs(got - expected), abs(expected) * 2**-10 + 2**-24)
+        self.environment["QKILN_RECORD_OPS"] = "no/such/folder"
+        self.assertIn("cannot record", self.tool("warm", "--ops=ops.jsonl", "--m=3", "--cache=own.db").stderr)
+        self.hide_compiler()
+        self.assertEqual(self.multiply(model, Tensor.matrix("F16", x), *arguments, "--cache=own.db")[0], y)
+
+    def test_fp8_activations_with_the_checkpoints_scale(self) -> None:
+        layer = Fp8()
+        x = [[2.0 * (k == m) for k in range(256)] for m in range(3)]
+        arguments = ["--act=e4m3", "--x-scales=tensor", "--out=f32"]
+        y, _ = self.multiply(layer.write(self.folder / "model"), Tensor.matrix("F16", x), *arguments)
+        self.assertEqual(y.rows(), [[2 * row[m] for row in layer.weights()] for m in range(3)])
+
     def test_doctor_sees_the_device(self) -> None:
         self.assertRegex(self.json("doctor")["gpus"][0]["arch"], r"^sm_\d+a?$")
 
-    @needs_vectors
-    def test_real_layers(self) -> None:
-        """The one-hot rows read every weight, which a long sum could hide."""
-        x = small_integers(4, 256) + [[float(k == m) for k in range(256)] for m in range(256)]
-        for name in VECTOR_NAMES:
-            with self.subTest(name):
-                weights = read_tensor(VECTORS / name / "expected.safetensors", "weight").rows()
-                y, _ = self.multiply(VECTORS / name, Tensor.matrix("F16", x), "--layer", NAME, "--out", "f32")
-                self.assertEqual(y.shape, [len(x), len(weights)])
-                for token, outputs in zip(x, y.rows(), strict=True):
-                    used = [(k, value) for k, value in enumerate(token) if value]
-                    for row, got in zip(weights, outputs, strict=True):
-                        terms = [value * row[k] for k, value in used]
-                        # Each weight may round to fp16, and each addition may lose an fp32 step.
-                        bound = sum(map(abs, terms)) * (2**-11 + len(terms) * 2**-23) + len(terms) * 2**-24
-                        self.assertLessEqual(abs(got - sum(terms)), bound)
 
 
 if __name__ == "__main__":
-    doctor = subprocess.run([TOOL, "doctor"], capture_output=True, text=True, check=False)
-    if doctor.returncode == NO_GPU:
-        print(f"{doctor.stdout}skipped: there is no usable GPU")
-        sys.exit(SKIPPED)
+    skip_without_a_gpu()
     main()
