@@ -89,6 +89,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, required=True)
     parser.add_argument("--vectors", type=Path, required=True)
+    parser.add_argument("--configs", type=Path, required=True)
     parser.add_argument("folder", type=Path)
     options = parser.parse_args()
     build, folder = options.build.resolve(), options.folder
@@ -103,9 +104,10 @@ def main() -> None:
     (folder / "gpu_tests.sh").write_text("".join(map(bundle.add_test, tests)))
     for benchmark in labelled_tests(build, "benchmark"):
         bundle.add_test(benchmark)
-    if options.vectors.is_dir():
-        shutil.copytree(options.vectors, folder / "vectors", copy_function=shutil.copyfile)
-        output_of("chmod", "-R", "u+w", folder / "vectors")
+    for name, samples in [("vectors", options.vectors), ("configs", options.configs)]:
+        if samples.is_dir():
+            shutil.copytree(samples, folder / name, copy_function=shutil.copyfile)
+            output_of("chmod", "-R", "u+w", folder / name)
 
     size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
     print(f"{folder}: {len(tests)} GPU tests, {size / 1e6:.1f} MB")

@@ -9,7 +9,7 @@ bundle=$(cd "$(dirname "$0")" && pwd)
 export PATH=$bundle:$bundle/tests:$bundle/examples:$PATH
 export LD_LIBRARY_PATH=$bundle/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}:/usr/local/cuda/lib64
 export QKILN_CACHE=${QKILN_CACHE-$bundle/kernels.db}
-export QKILN_VECTORS=$bundle/vectors
+export QKILN_VECTORS=$bundle/vectors QKILN_CONFIGS=$bundle/configs
 
 pattern=.
 list=false

@@ -47,6 +47,16 @@ install_build_packages() {
         cmocka=libcmocka-dev
 }
 
+has_fuzzer() {
+    echo 'int LLVMFuzzerTestOneInput(void) { return 0; }' | clang -x c -fsanitize=fuzzer,address -o /dev/null - 2>/dev/null
+}
+
+# Some releases leave libFuzzer out of clang's own package.
+install_fuzzer() {
+    install_missing has_program clang=clang
+    has_fuzzer || install_packages "libclang-rt-$(clang -dumpversion | cut -d . -f 1)-dev"
+}
+
 # pip_install STAMP PIP_ARGS...: does nothing if the same arguments were installed before.
 pip_install() {
     local stamp=$deps/$1.installed

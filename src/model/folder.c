@@ -39,7 +39,7 @@ qk_status qk_folder_refuse_pickles(const qk_folder *folder) {
     if (!folder->chosen && qk_folder_container(folder) != QK_CONTAINER_NONE) return QK_OK;
     for (size_t i = 0; i < QK_COUNT_OF(pickles); i++) {
         const char *name = folder->chosen ? folder->chosen : find(folder, pickles[i], 0);
-        if (name && matches(pickles[i], name))
+        if (name && matches(pickles[i], name) && strcmp(name, "training_args.bin") != 0)
             return QK_MODEL_FAIL(QK_ERR_UNSUPPORTED,
                                  "%s/%s: a pickle, which can run code and is never read; get the model's .safetensors",
                                  folder->path, name);

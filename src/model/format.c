@@ -40,8 +40,13 @@ qk_status qk_read_block_size(qk_setting setting, qk_op_desc *desc) {
     return qk_setting_between(qk_setting_item(setting, 1), 1, 1 << 30, &desc->group_size);
 }
 
+qk_status qk_dense_if_named(qk_settings *settings, qk_setting list, qk_naming naming, qk_stored_layer *layer) {
+    if (layer->scheme.dense || layer->tensors[QK_CODES]) return QK_OK;
+    return qk_list_names(settings, list, naming, layer->name, &layer->scheme.dense);
+}
+
 qk_status qk_skip_listed(qk_settings *settings, qk_setting list, qk_stored_layer *layer) {
-    QK_TRY(qk_list_names(settings, list, QK_NAMING_PARTS, layer->name, &layer->scheme.dense));
+    QK_TRY(qk_dense_if_named(settings, list, QK_NAMING_PARTS, layer));
     layer->scheme.dense |= layer->role == QK_ROLE_HEAD || layer->role == QK_ROLE_ROUTER;
     return QK_OK;
 }

@@ -33,7 +33,9 @@ void qk_scheme_set_unsigned(qk_scheme *scheme, int64_t bits, bool symmetric);
 qk_status qk_read_group_size(qk_setting setting, int64_t *size);
 /* Reads [rows, columns] into group_channels and group_size. */
 qk_status qk_read_block_size(qk_setting setting, qk_op_desc *desc);
-/* Marks the layer dense if the list names it, or if it is the head or a router, which most quantisers pass over. */
+/* Marks the layer dense if the list names it. A layer that has its codes is quantised whatever a list says. */
+qk_status qk_dense_if_named(qk_settings *settings, qk_setting list, qk_naming naming, qk_stored_layer *layer);
+/* The same by parts of names, and also for the head or a router, which most quantisers pass over. */
 qk_status qk_skip_listed(qk_settings *settings, qk_setting list, qk_stored_layer *layer);
 
 /* The suffix if the tensor's name ends with it and, unless `dtype` is NULL, it has that type; else NULL. */

@@ -43,6 +43,8 @@ qk_status qk_check_rank(const qk_rank *rank);
 /* The pieces point at `whole`, which is the layer's weights or its form. */
 qk_status qk_share_of(const qk_model *model, const qk_stored_layer *layer, const qk_weights *whole, const qk_rank *rank,
                       qk_share *share);
+/* The parts of a layer that is stored fused, as if for a single rank. */
+qk_status qk_parts_of(const qk_model *model, const qk_stored_layer *layer, const qk_weights *whole, qk_share *parts);
 bool qk_share_is_whole(const qk_share *share);
 
 #endif

@@ -61,9 +61,12 @@ typedef struct siblings {
 /* Offers the share, and where it is fused in the file, its parts too. */
 static qk_status offer_share(const listing *list, const qk_stored_layer *layer, const qk_share *share,
                              qk_weights *form) {
-    for (int i = 0; i < share->count && share->count > 1; i++) {
+    qk_share parts = *share;
+    if (qk_share_is_whole(share) && qk_parts_of(list->model, layer, share->pieces[0].from, &parts) != QK_OK)
+        parts.count = 0;
+    for (int i = 0; i < parts.count && parts.count > 1; i++) {
         const qk_role first = layer->role == QK_ROLE_QKV ? QK_ROLE_Q : QK_ROLE_GATE;
-        QK_TRY(qk_join_form(&share->pieces[i], 1, share->columns, form));
+        QK_TRY(qk_join_form(&parts.pieces[i], 1, parts.columns, form));
         QK_TRY(offer(list, form, (qk_role)(first + (qk_role)i), layer->name));
     }
     if (qk_share_is_whole(share)) *form = *share->pieces[0].from;

@@ -218,17 +218,24 @@ static bool glob_matches_parts(const char *glob, const char *name) {
     return false;
 }
 
-static qk_status list_names(qk_settings *settings, qk_setting list, qk_naming naming, const char *name, bool *named) {
+/* Most entries are ruled out by their text before any star. */
+static qk_status entry_names_parts(qk_settings *settings, const char *entry, const char *name, bool *named) {
     const size_t length = strlen(name);
+    if (!memmem(name, length, entry, strcspn(entry, "*"))) return QK_OK;
+    QK_TRY(qk_settings_spend(settings, length));
+    *named = glob_matches_parts(entry, name);
+    return QK_OK;
+}
+
+static qk_status list_names(qk_settings *settings, qk_setting list, qk_naming naming, const char *name, bool *named) {
     for (size_t i = 0; i < json_array_size(list.value) && !*named; i++) {
-        const char *entry = json_string_value(json_array_get(list.value, i));
+        const json_t *item = json_array_get(list.value, i);
+        const char *entry = json_string_value(item);
         if (!entry) return QK_SETTING_FAIL(QK_ERR_MALFORMED, list, "must list strings");
-        const bool is_glob = naming == QK_NAMING_PARTS && strchr(entry, '*');
-        QK_TRY(qk_settings_spend(settings, 1 + (is_glob ? length : length / 64)));
+        QK_TRY(qk_settings_spend(settings, 1 + json_string_length(item) / 64));
         if (naming == QK_NAMING_EXACT) *named = strcmp(entry, name) == 0;
         else if (strncmp(entry, "re:", 3) == 0) QK_TRY(qk_regex_matches(settings, list, entry + 3, name, named));
-        else if (naming == QK_NAMING_PARTS)
-            *named = (is_glob || strstr(name, entry)) && glob_matches_parts(entry, name);
+        else if (naming == QK_NAMING_PARTS) QK_TRY(entry_names_parts(settings, entry, name, named));
     }
     return QK_OK;
 }

@@ -9,7 +9,7 @@ typedef struct qk_setting {
     json_t *value; /* NULL if it is absent or null */
 } qk_setting;
 
-/* Layers times patterns can be huge in a small file. A model of 384 experts takes about a fifth of this. */
+/* Layers times patterns can be huge in a small file. */
 #define QK_MAX_MATCHING_STEPS 500000000
 
 typedef struct qk_settings {

@@ -100,10 +100,20 @@ static qk_status cut_by_role(const cutting *cut, qk_role role, int64_t n, int64_
     }
 }
 
+static qk_share no_rows_of(const qk_stored_layer *layer, const qk_weights *whole) {
+    return (qk_share){.pieces = {{.from = whole}, {.from = whole}, {.from = whole}},
+                      .columns = {0, layer->scheme.desc.k}};
+}
+
+qk_status qk_parts_of(const qk_model *model, const qk_stored_layer *layer, const qk_weights *whole, qk_share *parts) {
+    *parts = no_rows_of(layer, whole);
+    return cut_by_role(&(cutting){model, layer, 0, 1, parts}, layer->role, layer->scheme.desc.n, layer->scheme.desc.k);
+}
+
 qk_status qk_share_of(const qk_model *model, const qk_stored_layer *layer, const qk_weights *whole, const qk_rank *rank,
                       qk_share *share) {
     const int64_t n = layer->scheme.desc.n, k = layer->scheme.desc.k;
-    *share = (qk_share){.pieces = {{.from = whole}, {.from = whole}, {.from = whole}}, .columns = {0, k}};
+    *share = no_rows_of(layer, whole);
     if (layer->expert >= 0 && rank->ep_size > 1) {
         const cutting deal = {model, layer, rank->ep_rank, rank->ep_size, share};
         QK_TRY(check_divides(&deal, deal.ranks, layer->experts, "experts"));

@@ -3,6 +3,7 @@
 import json
 import random
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ def e4m3(code: int) -> float:
     return (-1 if code & 128 else 1) * (2.0 ** (exponent - 7) * (1 + fraction) if exponent else fraction / 64)
 
 
-def random_rows(seed: int, rows: int, columns: int, choices: Any) -> list[list[Any]]:
+def random_rows(seed: int, rows: int, columns: int, choices: Sequence[float]) -> list[list[Any]]:
     rng = random.Random(seed)
     return [rng.choices(choices, k=columns) for _ in range(rows)]
 

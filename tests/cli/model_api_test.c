@@ -14,7 +14,8 @@ static const char header[] = "{\"a.experts.3.w2.qweight\":{\"dtype\":\"I32\",\"s
                              "\"a.experts.3.w2.qzeros\":{\"dtype\":\"I32\",\"shape\":[1,1],\"data_offsets\":[48,52]},"
                              "\"a.experts.3.w2.bias\":{\"dtype\":\"F32\",\"shape\":[8],\"data_offsets\":[52,84]}}";
 
-/* One GPTQ layer of 8 by 8, of the fourth of six experts, with every byte of its data 0x77. The files are gone before it is used. */
+/* One GPTQ layer of 8 by 8, of the fourth of six experts, with every byte of its data 0x77. The files are gone before
+ * it is used. */
 static qk_model *open_model(const char *symmetric) {
     char folder[] = "qkiln-model-XXXXXX", config[64], weights[64];
     assert_non_null(mkdtemp(folder));
@@ -113,6 +114,7 @@ static void wrong_calls_are_refused(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(only_symmetric_zeros_become_a_constant),
-                                       cmocka_unit_test(an_expert_lives_whole_on_one_rank), cmocka_unit_test(wrong_calls_are_refused)};
+                                       cmocka_unit_test(an_expert_lives_whole_on_one_rank),
+                                       cmocka_unit_test(wrong_calls_are_refused)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -44,6 +44,7 @@ class Configs(ToolTest):
         separate = {(128, 256), (64, 256), (256, 128), (384, 256), (256, 384)}
         self.assertEqual(self.shapes(model), separate | {(256, 256), (768, 256)})
         self.assertEqual(self.shapes(model, "--tp", 4), {(32, 256), (96, 256), (192, 256), (256, 32), (256, 96)})
+        self.assertEqual(self.shapes(self.write(LLAMA | {"model_type": "phi3"})), separate | {(256, 256), (768, 256)})
 
     def test_latent_attention_and_experts(self) -> None:
         model = self.write(DEEPSEEK)
@@ -79,21 +80,25 @@ class Configs(ToolTest):
             (Compressed().settings() | {"ignore": ["re:.*_attn", "mlp.up_proj"]}, mlp | {"language_model.lm_head"}),
             (Compressed().settings() | {"ignore": ["lm_head", r"re:model\.language_model\..*mlp"]}, attention),
             (Layer("awq").settings() | {"modules_to_not_convert": ["layers.*.self_attn", "mlp.gate"]}, mlp),
-            (Layer().settings() | {"dynamic": {"-:.*mlp": {}}, "lm_head": True}, attention | {"language_model.lm_head"}),
+            (
+                Layer().settings() | {"dynamic": {"-:.*mlp": {}}, "lm_head": True},
+                attention | {"language_model.lm_head"},
+            ),
             (Bitsandbytes().settings(), attention | mlp),
         ]:
             with self.subTest(settings):
                 self.assertEqual(set(self.layers(self.write(config, settings))), expected)
 
     def test_never_a_guess(self) -> None:
-        for change in [
+        changes: list[dict[str, Any]] = [
             {"model_type": "mamba"},
             {"model_type": "qwen3", "head_dim": None},
             {"intermediate_size": None},
             {"num_experts": 8},
             {"use_cla": True},
             {"text_config": LLAMA},
-        ]:
+        ]
+        for change in changes:
             with self.subTest(change):
                 self.refuses(["inspect", self.write(LLAMA | change)], "config.json", "headers")
 

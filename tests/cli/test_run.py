@@ -115,7 +115,6 @@ class Run(ToolTest):
         self.assertRegex(self.json("doctor")["gpus"][0]["arch"], r"^sm_\d+a?$")
 
 
-
 if __name__ == "__main__":
     skip_without_a_gpu()
     main()

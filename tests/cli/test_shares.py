@@ -5,7 +5,18 @@ import sys
 from pathlib import Path
 
 from checkpoints import Layer, Stored, write_model
-from formats import GGUF_BLOCKS, LLAMA, Bitsandbytes, Fp4, Fp8, every_format, llama, random_blocks, tensors_of, write_gguf
+from formats import (
+    GGUF_BLOCKS,
+    LLAMA,
+    Bitsandbytes,
+    Fp4,
+    Fp8,
+    every_format,
+    llama,
+    random_blocks,
+    tensors_of,
+    write_gguf,
+)
 from support import VECTOR_FOLDERS, ToolTest, main
 
 SLICES = sys.argv.pop(2)
@@ -33,7 +44,14 @@ class Shares(ToolTest):
         self.assertEqual(result.returncode, 0, result.stdout + result.stderr)
 
     def test_ranks_that_outnumber_key_value_heads(self) -> None:
-        for like in [Layer("awq"), Layer(act_order=True, bits=3), Fp8(), Fp8("fp8", 128, 128), Fp4(), Bitsandbytes(256)]:
+        for like in [
+            Layer("awq"),
+            Layer(act_order=True, bits=3),
+            Fp8(),
+            Fp8("fp8", 128, 128),
+            Fp4(),
+            Bitsandbytes(256),
+        ]:
             config, layers = llama(like)
             model = self.write(config, layers)
             q, k, v, o, gate, up, down = (layer.weights() for layer in layers.values())
@@ -56,6 +74,12 @@ class Shares(ToolTest):
         shares = [a[96:128] + a[160:192] + a[224:], b[288:384] + b[672:], head.weights()[96:]]
         for name, expected in zip(layers, shares, strict=True):
             self.check(model, expected, "--layer", name, "--tp", 4, "--rank", 3)
+
+    def test_gguf_layers_with_the_gate_in_ffn_up(self) -> None:
+        tensors = {"blk.0.ffn_up.weight": random_blocks(2, 128, 32), "blk.0.ffn_down.weight": random_blocks(2, 32, 64)}
+        model, layer = write_gguf(self.folder / "m.gguf", tensors), "--layer=blk.0.ffn_up"
+        whole = self.dequant(model, layer)
+        self.check(model, whole[32:64] + whole[96:], layer, "--tp", 2, "--rank", 1)
 
     def test_29568_columns_over_8_ranks(self) -> None:
         layer = Layer("awq", n=2, k=29568)

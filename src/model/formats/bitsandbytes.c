@@ -38,7 +38,7 @@ static qk_status configure(qk_settings *settings, qk_stored_layer *layer) {
     layer->scheme.desc.k = shape.k;
     fit_blocks_to_rows(&layer->scheme.desc);
     /* The list replaces the default, which is the head. */
-    QK_TRY(qk_list_names(settings, skipped, QK_NAMING_PARTS, layer->name, &layer->scheme.dense));
+    QK_TRY(qk_dense_if_named(settings, skipped, QK_NAMING_PARTS, layer));
     layer->scheme.dense |= layer->role == QK_ROLE_HEAD && !skipped.value;
     return QK_OK;
 }

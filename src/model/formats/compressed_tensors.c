@@ -105,18 +105,16 @@ static qk_status refuse_online_transforms(const qk_settings *settings) {
 static qk_status configure(qk_settings *settings, qk_stored_layer *layer) {
     const qk_setting ignore = qk_settings_find(settings, "ignore", "ignored_layers");
     qk_setting group = {0};
-    bool ignored = false;
     if (!*layer->name) QK_TRY(refuse_online_transforms(settings));
-    QK_TRY(qk_list_names(settings, ignore, QK_NAMING_EXACT, layer->name, &ignored));
-    if (!ignored) QK_TRY(qk_list_names(settings, ignore, QK_NAMING_REGEX, layer->name, &ignored));
     QK_TRY(find_group(settings, QK_NAMING_EXACT, layer->name, &group));
     QK_TRY(find_group(settings, QK_NAMING_REGEX, layer->name, &group));
     QK_TRY(find_group(settings, QK_NAMING_EXACT, "Linear", &group));
     const bool targeted = group.value;
     QK_TRY(find_group(settings, QK_NAMING_EXACT, NULL, &group));
     QK_TRY(read_group(settings, group, &layer->scheme));
-    layer->scheme.dense = ignored || !targeted;
-    return QK_OK;
+    layer->scheme.dense = !targeted;
+    QK_TRY(qk_dense_if_named(settings, ignore, QK_NAMING_EXACT, layer));
+    return qk_dense_if_named(settings, ignore, QK_NAMING_REGEX, layer);
 }
 
 static const char *codes_suffix(const qk_tensors *tensors, const qk_tensor *tensor) {
