@@ -16,7 +16,7 @@ enum { QK_MAX_ROW_PARTS = 8 }; /* parts along N that have a global scale */
 
 /* The regions of a packed buffer, in order; layout.cuh describes them. */
 typedef struct qk_packed_weights {
-    const char *tiles, *rows, *table, *second_level, *order;
+    const char *tiles, *factors, *rows, *table, *second_level, *order; /* `factors` and `order` may be NULL */
     int n_tiles, k_tiles;
     int n, k;               /* under act-order, K as it is packed: sorted, with each group padded */
     int group_size, groups; /* likewise */

@@ -33,16 +33,19 @@ template <class Unit> DEVICE u32 read_bits(const char *stream, i64 first, int wi
     return extract_bits<Unit>(first, width, [&](i64 i) { return global_load<Unit>(stream + i * stride); });
 }
 
-// A short stream in registers. In memory it is padded to 2 bytes, or else to whole words.
+// A short stream in registers. In memory it is padded to a multiple of 2 bytes.
 template <int BITS, int COUNT> struct Fields {
-    static constexpr int BYTES = BITS * COUNT == 0 ? 0 : BITS * COUNT <= 16 ? 2 : (BITS * COUNT + 31) / 32 * 4;
-    static constexpr int WORDS = BYTES < 4 ? 1 : BYTES / 4, WORDS_AT_ONCE = smaller(WORDS & -WORDS, 4);
+    static constexpr int BYTES = (BITS * COUNT + 15) / 16 * 2;
+    static constexpr int WORDS = BYTES < 4 ? 1 : (BYTES + 2) / 4, WORDS_AT_ONCE = smaller(WORDS & -WORDS, 4);
     static constexpr int FIELD_BITS = BITS > 0 ? BITS : 1, FIELDS = COUNT;
     u32 words[WORDS];
 
     template <class Address> DEVICE void read(Address from) {
-        if constexpr (BYTES == 2) words[0] = load<u16>(from);
-        if constexpr (BYTES >= 4) {
+        if constexpr (BYTES % 4) {
+#pragma unroll
+            for (int at = 0; at < BYTES; at += 4)
+                words[at / 4] = load<u16>(from + at) | (at + 2 < BYTES ? (u32)load<u16>(from + at + 2) << 16 : 0);
+        } else if constexpr (BYTES > 0) {
 #pragma unroll
             for (int first = 0; first < WORDS; first += WORDS_AT_ONCE) {
                 const auto some = load<Vector<u32, WORDS_AT_ONCE>>(from + first * 4);

@@ -1,7 +1,8 @@
 // The packed layout, which depends on neither M nor the main loop. A buffer holds, in order:
 //
 // - Tiles, [N / 64][K / 128], of four strips. A strip is 16 channels by 128 of K: its codes, then its groups.
-// - A record for each 16 channels: [pair 8] of RowFactors, then the group of a row that has only one.
+// - RowFactors for each pair of channels, where there are global scales or wide ones.
+// - The groups of each 16 channels, where a row has only one.
 // - A code table, as fp32 pairs by the two codes that give them.
 // - bitsandbytes' second level: its table of scales, its offset, and its scales for each 256 groups.
 // - For act-order, the checkpoint's k for each packed k, then its group for each packed group; -1 for padding.
@@ -53,7 +54,11 @@ static_assert(STRIP_BYTES == QK_STRIP_BYTES, "the host's sizes must match");
 struct alignas(16) RowFactors {
     float global[2], boost[2];
 };
-constexpr int ROW_GROUP_AT = PAIRS * sizeof(RowFactors), ROW_BYTES = ROW_GROUP_AT + (TILE_GROUPS > 0 ? 0 : GROUP_BYTES);
+
+DEVICE RowFactors row_factors(const qk_packed_weights &weights, int channel) {
+    if (!weights.factors) return {{1, 1}, {1, 1}};
+    return global_load<RowFactors>(weights.factors + channel / 2 * sizeof(RowFactors));
+}
 
 // 8-bit codes are looked up one at a time, and the others in pairs.
 constexpr int TABLE_BITS = BITS == 8 ? 8 : 2 * BITS, TABLE_ENTRIES = is_table(CODE) ? 1 << TABLE_BITS : 0;

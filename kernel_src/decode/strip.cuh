@@ -54,11 +54,10 @@ struct Strip {
 
     // Reads what holds for the whole row.
     DEVICE void start(const qk_packed_weights &weights, int strip, int own_lane) {
-        const char *record = weights.rows + (i64)strip * ROW_BYTES;
         lane = own_lane;
         channel = lane_channel(strip, lane);
-        row = global_load<RowFactors>(record + lane / 4 * sizeof(RowFactors));
-        if constexpr (TILE_GROUPS == 0) groups.read(weights, record + ROW_GROUP_AT, channel, 0);
+        row = row_factors(weights, channel);
+        if constexpr (TILE_GROUPS == 0) groups.read(weights, weights.rows + (i64)strip * GROUP_BYTES, channel, 0);
     }
 
     DEVICE void read(const qk_packed_weights &weights, SharedAddress from, int k_tile) {

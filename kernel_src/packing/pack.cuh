@@ -97,11 +97,9 @@ struct Packer {
         return largest > 0 ? power_of_two(smaller(14 + 127 - (int)(bits_of(largest) >> 23), 110)) : 1;
     }
 
-    DEVICE u32 row_word(i64 offset) const {
-        const int strip = (int)(offset / ROW_BYTES), at = (int)(offset % ROW_BYTES);
-        if (TILE_GROUPS == 0 && at >= ROW_GROUP_AT) return group_word(strip, 0, at - ROW_GROUP_AT);
-        const int row = origin.row(strip * QK_STRIP_N + at / 16 * 2 + at / 4 % 2);
-        if (at / 8 % 2) return bits_of(boost(row));
+    DEVICE u32 factor_word(i64 index) const {
+        const int row = origin.row((int)(index / 4 * 2 + index % 2));
+        if (index / 2 % 2) return bits_of(boost(row));
         if (row < 0 || !arguments.source.global_scales) return bits_of(1.0F);
         return load_field<32>(arguments.source.global_scales, part_of(arguments.source, row));
     }
@@ -115,7 +113,10 @@ struct Packer {
     DEVICE u32 word(const char *at) const {
         if (SCALE_TYPE == Type::lut8 && at >= weights.second_level) return second_level_word(at - weights.second_level);
         if (is_table(CODE) && at >= weights.table) return bits_of(table_value((int)(at - weights.table) / 4));
-        return at >= weights.rows ? row_word(at - weights.rows) : tile_word(at - weights.tiles);
+        if (TILE_GROUPS == 0 && at >= weights.rows)
+            return group_word((int)((at - weights.rows) / GROUP_BYTES), 0, (int)((at - weights.rows) % GROUP_BYTES));
+        if (weights.factors && at >= weights.factors) return factor_word((at - weights.factors) / 4);
+        return tile_word(at - weights.tiles);
     }
 };
 

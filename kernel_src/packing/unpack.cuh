@@ -14,7 +14,6 @@ struct PackedWeight {
     DEVICE const char *strip() const {
         return weights.tiles + strip_offset(channel / QK_STRIP_N, k_tile(), weights.k_tiles);
     }
-    DEVICE const char *record() const { return weights.rows + (i64)(channel / QK_STRIP_N) * ROW_BYTES; }
 
     // Of this channel at another k of the same tile.
     DEVICE u32 code(int at_k) const {
@@ -28,8 +27,9 @@ struct PackedWeight {
     }
 
     template <class Stream> DEVICE u32 field(int array_at, int index) const {
-        const char *groups = TILE_GROUPS > 0 ? strip() + CODE_BYTES : record() + ROW_GROUP_AT;
-        using Unit = Either<Stream::BYTES == 2, u16, u32>;
+        const char *groups =
+            TILE_GROUPS > 0 ? strip() + CODE_BYTES : weights.rows + (i64)(channel / QK_STRIP_N) * GROUP_BYTES;
+        using Unit = Either<Stream::BYTES % 4 == 2, u16, u32>;
         return read_bits<Unit>(groups + array_at + (i64)pair() * Stream::BYTES,
                                (i64)(2 * index + channel % 2) * Stream::FIELD_BITS, Stream::FIELD_BITS);
     }
@@ -39,7 +39,8 @@ struct PackedWeight {
     DEVICE u32 zero() const { return field<StoredZeros>(ZEROS_AT, tile_group()) ^ (FLOAT_ZEROS ? 0 : SIGN_BIAS); }
     DEVICE u32 super(int which) const { return field<Supers>(SUPERS_AT, which); }
     DEVICE float global() const {
-        return global_load<float>(record() + pair() * sizeof(RowFactors) + (i64)(channel % 2) * 4);
+        const RowFactors factors = row_factors(weights, channel);
+        return channel % 2 ? factors.global[1] : factors.global[0];
     }
 
     DEVICE float code_value() const {

@@ -60,7 +60,10 @@ struct Consumer {
         // Only now has the last wgmma of the previous stage finished reading x.
         if (previous_stage >= 0) release(previous_stage);
         start_steps<HALF>(HALF, -1, x, into);
-        wgmma_wait<1>();
+        // Bytes need no decoding, so the compiler makes the codes' registers the operands, and would load the next
+        // tile into them while they are in use.
+        constexpr bool UNDECODED = X_BYTES == 1 && BITS == 8;
+        wgmma_wait<UNDECODED ? 0 : 1>();
     }
 
     // Other warpgroups keep the tensor cores busy while this one scales.

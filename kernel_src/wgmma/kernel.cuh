@@ -64,6 +64,9 @@ KERNEL(qk_matmul_arguments, QK_THREADS, QK_RESIDENT_BLOCKS) {
     if (warp >= N_WARPS) {
         if constexpr (BORROW_REGISTERS) registers_shrink<40>();
         if (warp == N_WARPS && lane == 0) Producer{arguments, place, ring}.run();
+        // So that no thread ends between its arrival and the barrier's completion.
+        warp_sync();
+        if (cluster.split > 1) cluster_wait();
     } else {
         if constexpr (BORROW_REGISTERS) registers_grow<232>();
         Consumer consumer = {arguments, place, ring, warp, lane};

@@ -24,6 +24,7 @@
     F(KernelGetFunction, 12000, CUfunction *, CUkernel)                                                                \
     F(FuncSetAttribute, 9000, CUfunction, CUfunction_attribute, int)                                                   \
     F(OccupancyMaxActiveClusters, 11070, int *, CUfunction, const CUlaunchConfig *)                                    \
+    F(StreamIsCapturing, 10000, CUstream, CUstreamCaptureStatus *)                                                     \
     F(LaunchKernelEx, 11060, const CUlaunchConfig *, CUfunction, void **, void **)                                     \
     F(TensorMapEncodeTiled, 12000, CUtensorMap *, CUtensorMapDataType, cuuint32_t, void *, const cuuint64_t *,         \
       const cuuint64_t *, const cuuint32_t *, const cuuint32_t *, CUtensorMapInterleave, CUtensorMapSwizzle,           \

@@ -28,6 +28,9 @@ static const qk_tiling_range mma_tilings[] = {
 };
 
 qk_status qk_choose_backend(qk_problem *problem, const qk_target *target) {
+    if (problem->activation == QK_E4M3 && target->capability < 89)
+        return QK_FAIL(QK_ERR_UNSUPPORTED, "activation e4m3 needs sm_89 or later, and the target is %s: use f16",
+                       target->name);
     const bool f16_sums = problem->flags & QK_OP_F16_ACCUMULATE;
     if (problem->backend == QK_BACKEND_DEFAULT)
         problem->backend = target->has_wgmma && !f16_sums ? QK_BACKEND_WGMMA : QK_BACKEND_MMA;

@@ -9,9 +9,7 @@
 enum { PAIRS = QK_STRIP_N / 2, ROW_FACTORS_BYTES = 16, SECOND_LEVEL_HEAD_BYTES = 1040 };
 
 /* Of an array with a stream of fields for each pair of channels. */
-static int array_bytes(int bits, int fields) {
-    return PAIRS * (bits * fields == 0 ? 0 : bits * fields <= 16 ? 2 : (bits * fields + 31) / 32 * 4);
-}
+static int array_bytes(int bits, int fields) { return PAIRS * ((bits * fields + 15) / 16 * 2); }
 
 static int group_bytes(const qk_problem *problem, qk_type scale_type, int groups) {
     const bool float_zeros = problem->zeros == QK_ZEROS_FLOAT || problem->zeros == QK_ZEROS_OFFSET;
@@ -34,9 +32,12 @@ static void lay_out_act_order(const qk_problem *problem, qk_packing *packing) {
 
 static void lay_out_regions(const qk_problem *problem, qk_packing *packing) {
     const int64_t strips = (int64_t)packing->n_tiles * QK_TILE_STRIPS;
-    const int row_bytes = PAIRS * ROW_FACTORS_BYTES + (packing->tile_groups ? 0 : packing->group_bytes);
-    packing->rows_at = strips * packing->k_tiles * packing->strip_bytes;
-    packing->table_at = packing->rows_at + strips * row_bytes;
+    const qk_type scale = packing->scale_type;
+    const bool has_factors =
+        problem->global_scales || !(scale == QK_F16 || scale == QK_E4M3 || qk_type_is_integer(scale));
+    packing->factors_at = strips * packing->k_tiles * packing->strip_bytes;
+    packing->rows_at = packing->factors_at + (has_factors ? strips * PAIRS * ROW_FACTORS_BYTES : 0);
+    packing->table_at = packing->rows_at + (packing->tile_groups ? 0 : strips * packing->group_bytes);
     packing->second_level_at = packing->table_at + packing->table_entries * INT64_C(8);
     packing->order_at = packing->second_level_at;
     if (problem->scale_type == QK_LUT8)

@@ -48,6 +48,7 @@ qk_packed_weights qk_packed_weights_at(const qk_op *op, const void *packed) {
     const qk_packing *packing = &op->packing;
     const char *start = packed;
     return (qk_packed_weights){.tiles = start,
+                               .factors = packing->rows_at > packing->factors_at ? start + packing->factors_at : NULL,
                                .rows = start + packing->rows_at,
                                .table = start + packing->table_at,
                                .second_level = start + packing->second_level_at,

@@ -28,11 +28,16 @@ static qk_status describe_tensors(const qk_problem *problem, const qk_source *so
     return tensors->global_scales ? qk_part_ends(problem, source, tensors->part_ends) : QK_OK;
 }
 
-/* The driver has staged pageable memory by the time that the copy returns. */
+/* The driver has staged pageable memory by the time that the copy returns. A graph would read it much later. */
 static qk_status upload_order(const qk_op *op, const int32_t *g_idx, void *packed, qk_stream stream) {
     const qk_driver *driver = op->context->device.driver;
     const size_t bytes = (size_t)(op->packing.bytes - op->packing.order_at);
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
     QK_REQUIRE(g_idx);
+    QK_TRY(QK_CUDA(driver, StreamIsCapturing, stream, &capture));
+    if (capture != CU_STREAM_CAPTURE_STATUS_NONE)
+        return QK_FAIL(QK_ERR_UNSUPPORTED,
+                       "packing with act-order cannot be captured in a graph: pack before the capture");
     int32_t *order = malloc(bytes);
     if (!order) return QK_FAIL_MEMORY();
     qk_status status = qk_sort_groups(&op->problem, g_idx, order);

@@ -79,6 +79,12 @@ static void expect_chain_result(const chain *links, const qk_image *result) {
     expect_pass(&links->subject, &verdict, "# in a chain without overlap");
 }
 
+static qk_status pack_again(void *user, int index) {
+    (void)index;
+    const chain *links = user;
+    return qk_pack(links->subject.op, links->repack, links->subject.trial.packed.data, suite.gpu.stream);
+}
+
 static void expect_chain(int64_t size, int64_t m, uint64_t op_flags) {
     chain links = {.m = m, .length = (int)sized(4, 1000), .flags = QK_ARGS_NO_OVERLAP};
     subject *s = &links.subject;
@@ -102,6 +108,10 @@ static void expect_chain(int64_t size, int64_t m, uint64_t op_flags) {
         if (memcmp(first.bytes, run_chain(&links, in_graph)->bytes, first.size) != 0)
             FAIL("overlap%s%s changed the bits at n=k=%" PRId64 " m=%" PRId64, in_graph ? " in a graph" : "",
                  links.repack ? " straight after qk_pack" : "", size, m);
+    }
+    if (op_flags & QK_OP_ACT_ORDER) {
+        CUgraphExec graph = NULL;
+        assert_int_equal(qk_capture(&suite.gpu, pack_again, &links, 1, &graph), QK_ERR_UNSUPPORTED);
     }
     free(first.bytes);
     qk_gpu_free_source(&suite.gpu, &device);
