@@ -240,6 +240,7 @@ def every_format() -> list[Stored]:
         *(Layer("gptq", n=40, group=32, bits=bits, act_order=bits != 2) for bits in (2, 3, 4, 8)),
         *(Layer("gptqmodel", bits=bits) for bits in (2, 8)),
         Layer("gptq", bits=3, group=-1, zero=4, act_order=True),
+        Layer("gptqmodel", bits=3, zero=4),
         Layer("gptq", zero=8, scale_type="BF16"),
         *(Compressed(style, n=21, bits=bits, group=64) for style in ("packed", "padded") for bits in (3, 6)),
         Compressed(n=40, group=32, act_order=True, scale_type="BF16"),

@@ -30,6 +30,8 @@ class BadCheckpoints(ToolTest):
             ({"quant_method": 4}, "must be a string"),
             ({"bits": 9}, "bits is 9, but must be from 2 to 8"),
             ({"quant_method": "awq", "bits": 8}, "only 4-bit"),
+            ({"bits": 6}, "must be 2, 3, 4 or 8"),
+            ({"bits": 3, "meta": {"quantizer": "gptqmodel:2"}}, "save the model as gptq_v2"),
             ({"bits": "4"}, 'bits is "4"'),
             ({"group_size": 0}, "group_size is 0"),
             ({"group_size": 1e30}, "group_size is 1e+30"),

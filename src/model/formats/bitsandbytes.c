@@ -68,7 +68,7 @@ static qk_status read_state_values(qk_setting root, quant_state *state) {
 static qk_status read_state(const qk_tensor *tensor, quant_state *state) {
     char where[1024];
     json_t *root = NULL;
-    *state = (quant_state){.nested_block = QK_SCALES_IN_SUPER_SCALE};
+    *state = (quant_state){.block = USUAL_BLOCK, .nested_block = QK_SCALES_IN_SUPER_SCALE};
     if (tensor->bytes > MAX_STATE_BYTES) return qk_tensor_refuse(tensor, "a short JSON text");
     snprintf(where, sizeof where, "%s/%s", tensor->path, tensor->name);
     QK_TRY(qk_json_parse(where, tensor->data, tensor->bytes, JSON_DECODE_INT_AS_REAL, &root));

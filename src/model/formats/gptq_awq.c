@@ -10,6 +10,12 @@ static qk_setting find(const qk_settings *settings, qk_setting overrides, const 
     return own.value ? own : qk_settings_find(settings, key, other_key);
 }
 
+/* For 3 bits in version 1, early releases of GPTQModel subtract a pattern that is not 1 in each field, and later ones
+ * subtract 1. Symmetric zeros are known without reading them. */
+static bool zeros_are_ambiguous(const qk_scheme *scheme) {
+    return scheme->layout == QK_LAYOUT_GPTQ_BORROW && scheme->desc.weight == QK_UINT3;
+}
+
 static qk_status configure_groups(const qk_settings *settings, qk_setting overrides, bool symmetric,
                                   qk_scheme *scheme) {
     const qk_setting width = find(settings, overrides, "bits", "w_bit");
@@ -17,8 +23,11 @@ static qk_status configure_groups(const qk_settings *settings, qk_setting overri
     QK_TRY(qk_setting_between(width, 2, 8, &bits));
     if (scheme->layout == QK_LAYOUT_AWQ && bits != 4)
         return QK_SETTING_FAIL(QK_ERR_UNSUPPORTED, width, "AWQ's layout has only 4-bit weights");
-    if (scheme->layout == QK_LAYOUT_GPTQ_BORROW && 32 % bits) scheme->layout = QK_LAYOUT_GPTQ;
+    if (bits > 4 && bits < 8) return QK_SETTING_FAIL(QK_ERR_UNSUPPORTED, width, "must be 2, 3, 4 or 8");
     qk_scheme_set_unsigned(scheme, bits, symmetric);
+    if (zeros_are_ambiguous(scheme) && !symmetric)
+        return QK_SETTING_FAIL(QK_ERR_UNSUPPORTED, width,
+                               "GPTQModel's releases store such zeros in different ways; save the model as gptq_v2");
     QK_TRY(qk_read_group_size(find(settings, overrides, "group_size", "q_group_size"), &scheme->desc.group_size));
     if (!qk_has_few_scales(&scheme->desc)) {
         /* Older quantisers write fp16 scales whatever the model's type is. */
@@ -52,6 +61,7 @@ static qk_status describe(const qk_tensors *tensors, qk_stored_layer *layer) {
     QK_TRY(qk_layer_expect(layer, codes, "I32", codes->shape[0], awq ? n_words : desc->n));
     QK_TRY(qk_layer_expect_float_scales(layer, groups, desc->n));
     QK_TRY(qk_layer_expect(layer, layer->tensors[QK_ZEROS], "I32", groups, n_words));
+    if (zeros_are_ambiguous(&layer->scheme)) layer->tensors[QK_ZEROS] = NULL;
     return qk_layer_expect(layer, g_idx, "I32", desc->k, 1);
 }
 
