@@ -26,7 +26,7 @@ struct OutputPair {
     float bias[2];
     int channel;
 
-    // Call it after wait_for_earlier_kernels, and well before the stores, to hide the read.
+    // Call it after wait_for_earlier_kernels, and if registers allow well before the stores, to hide the read.
     DEVICE void start(const qk_output &output, int first_channel) {
         channel = first_channel;
 #pragma unroll

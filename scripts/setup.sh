@@ -72,6 +72,13 @@ pip_install() {
     printf '%s\n' "$*" >"$stamp"
 }
 
+# Puts nvdisasm on the path. Not every toolkit has it.
+install_disassembler() {
+    ! has_program nvdisasm || return 0
+    pip_install disassembler --upgrade --no-deps --target "$deps/disassembler" nvidia-cuda-nvdisasm==13.5.76
+    PATH=$PATH:$deps/disassembler/nvidia/cu13/bin
+}
+
 is_toolkit() {
     [ -f "$1/include/nvrtc.h" ] && grep -qsE '^#define CUDA_VERSION +1[23][0-9]{3}' "$1/include/cuda.h"
 }

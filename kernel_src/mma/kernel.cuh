@@ -28,6 +28,14 @@ struct Warp {
         }
     }
 
+    // Keeping the bias through the loop makes ptxas spill with 64 tokens, and loading it late does with 128.
+    static constexpr bool LATE_PAIRS = QK_TOKENS == 64;
+
+    DEVICE void start_pairs() {
+#pragma unroll
+        for (int s = 0; s < STRIPS; s++) pairs[s].start(arguments.output, lane_channel(first_strip + s, lane));
+    }
+
     // Weights do not depend on earlier kernels, so with overlap they go first. Without, that would only make the
     // first stage wait for them all.
     DEVICE void start(const Ring &ring, const Loader &loader) {
@@ -44,8 +52,7 @@ struct Warp {
         }
         if (!arguments.overlap) read_rows_and_table();
         multiplier.token_scales.read_for_rows<true>(arguments, place.lane_token(lane));
-#pragma unroll
-        for (int s = 0; s < STRIPS; s++) pairs[s].start(arguments.output, lane_channel(first_strip + s, lane));
+        if constexpr (!LATE_PAIRS) start_pairs();
     }
 
     DEVICE void multiply_tile(const Ring &ring, int step, int stage) {
@@ -75,6 +82,7 @@ struct Warp {
             free_stage = stage;
             stage = stage + 1 == STAGES ? 0 : stage + 1;
         }
+        if constexpr (LATE_PAIRS) start_pairs();
         multiplier.token_scales.read_for_rows<false>(arguments, place.lane_token(lane));
 #pragma unroll
         for (int s = 0; s < STRIPS; s++)

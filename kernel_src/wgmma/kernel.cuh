@@ -26,12 +26,17 @@ DEVICE void consume(Consumer &consumer, const ClusterSum &cluster) {
     }
     if constexpr (TABLE_BYTES > 0) prepare_table(arguments.weights, consumer.ring);
     wait_for_earlier_kernels();
+    const auto start_pairs = [&] {
 #pragma unroll
-    for (int s = 0; s < STRIPS; s++)
-        pairs[s].start(arguments.output, lane_channel(consumer.place.strip + consumer.strip_of(s), lane));
+        for (int s = 0; s < STRIPS; s++)
+            pairs[s].start(arguments.output, lane_channel(consumer.place.strip + consumer.strip_of(s), lane));
+    };
+    // Large tiles have no registers to keep the bias in through the loop, and no need to hide its latency.
+    if constexpr (!BORROW_REGISTERS) start_pairs();
 
     StripTotals totals[STRIPS];
     consumer.multiply(totals);
+    if constexpr (BORROW_REGISTERS) start_pairs();
 
     if (cluster.split == 1) {
 #pragma unroll

@@ -42,15 +42,14 @@ static int registers_needed(const qk_problem *problem, const qk_tiling *tiling) 
 
 /* With 128 sums there is room only for the simpler decoders. The limits are where ptxas was seen to spill. */
 bool qk_tiling_fits_registers(const qk_problem *problem, const qk_tiling *tiling) {
-    if (thread_sums(tiling) < 128 || tiling->scale_on_sums) return true;
+    if (thread_sums(tiling) < 128) return true;
     const qk_packing packing = qk_packing_of(problem);
-    const bool narrow = qk_type_bits(packing.code) <= 4 && packing.scale_type != QK_LUT8;
-    if (uses_wgmma(problem)) {
-        const bool many_zeros = problem->zeros == QK_ZEROS_INT && packing.tile_groups >= 4;
-        return tiling->strips == 1 || packing.x_bytes == 1 || (narrow && !many_zeros);
-    }
-    return narrow && packing.group_bytes <= 48 && !(problem->flags & QK_OP_F16_ACCUMULATE) &&
-           problem->gate != QK_GATE_GELU;
+    const bool narrow = qk_type_bits(packing.code) <= 4;
+    if (uses_wgmma(problem)) return tiling->strips == 1 || packing.tile_groups < 8 || narrow;
+    if (tiling->scale_on_sums) return packing.tile_groups < 4;
+    const bool tight = problem->gate || problem->activation == QK_BF16;
+    return narrow && packing.group_bytes <= 48 && packing.scale_type != QK_LUT8 &&
+           !(problem->flags & QK_OP_F16_ACCUMULATE) && !(tight && problem->zeros == QK_ZEROS_INT);
 }
 
 int qk_tiling_resident_blocks(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling) {

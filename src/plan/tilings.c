@@ -28,9 +28,6 @@ static const qk_tiling_range mma_tilings[] = {
 };
 
 qk_status qk_choose_backend(qk_problem *problem, const qk_target *target) {
-    if (problem->activation == QK_E4M3 && target->capability < 89)
-        return QK_FAIL(QK_ERR_UNSUPPORTED, "activation e4m3 needs sm_89 or later, and the target is %s: use f16",
-                       target->name);
     const bool f16_sums = problem->flags & QK_OP_F16_ACCUMULATE;
     if (problem->backend == QK_BACKEND_DEFAULT)
         problem->backend = target->has_wgmma && !f16_sums ? QK_BACKEND_WGMMA : QK_BACKEND_MMA;
@@ -38,6 +35,9 @@ qk_status qk_choose_backend(qk_problem *problem, const qk_target *target) {
         return QK_FAIL(QK_ERR_UNSUPPORTED, "backend wgmma needs sm_90a, and the target is %s: use mma", target->name);
     if (problem->backend == QK_BACKEND_WGMMA && f16_sums)
         return QK_FAIL(QK_ERR_UNSUPPORTED, "backend wgmma has no fp16 accumulation: use mma");
+    if (problem->activation == QK_E4M3 && target->capability < 89)
+        return QK_FAIL(QK_ERR_UNSUPPORTED,
+                       "activation e4m3 needs sm_89 or newer, and the target is %s: use f16 or int8", target->name);
     return QK_OK;
 }
 
@@ -51,7 +51,9 @@ static bool adapt(const qk_problem *problem, const qk_target *target, qk_tiling 
         if (invariant) tiling->k_warps = 1;
         while (tiling->k_warps > 1 && 3 * qk_stage_bytes(problem, tiling) > room) tiling->k_warps /= 2;
         /* The narrower of the tilings for any M is the last resort, so it shrinks until it fits. */
-        if (tiling->n_warps == 4 && 2 * qk_stage_bytes(problem, tiling) > room) tiling->strips = 1;
+        if (tiling->n_warps == 4 &&
+            (2 * qk_stage_bytes(problem, tiling) > room || !qk_tiling_fits_registers(problem, tiling)))
+            tiling->strips = 1;
         tiling->stages = (int)qk_min(tiling->stages, room / qk_stage_bytes(problem, tiling));
     }
     const qk_plan simplest = {*tiling, 1, problem->backend == QK_BACKEND_MMA ? tiling->stages : 2};

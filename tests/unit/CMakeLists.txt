@@ -12,3 +12,7 @@ foreach(library qkiln qkiln_model)
   qk_host_test(unit.symbols.${library} ${CMAKE_CURRENT_SOURCE_DIR}/check_abi.sh
     $<TARGET_FILE:${library}> lib${library}.so.0 ${PROJECT_SOURCE_DIR}/abi/lib${library}.symbols)
 endforeach()
+
+find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+qk_host_test(unit.wgmma_operands ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_wgmma_operands.py
+  $<TARGET_FILE:qkiln_tool>)

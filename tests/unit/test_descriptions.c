@@ -128,6 +128,7 @@ static TEST(fields_that_clash) {
     CLASH((desc.activation = QK_INT8, desc.group_size = QK_WHOLE_ROW, desc.k = 1 << 17), "k is 131072");
     CLASH((desc.activation = QK_INT8, desc.x_scales = QK_X_SCALES_BLOCK, desc.flags = QK_OP_ACT_ORDER),
           "mix the blocks");
+    CLASH(desc.activation = QK_E4M3, "sm_89");
     CLASH((desc.activation = QK_E4M3, desc.weight = QK_UINT5), "weight uint5");
     CLASH((desc.activation = QK_E4M3, desc.zeros = QK_ZEROS_INT), "zeros for each group");
 }
