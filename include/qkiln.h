@@ -258,6 +258,7 @@ typedef struct qk_op_desc {
     int64_t global_scales; /* parts along N that each have an fp32 scale; 0 for none */
     qk_x_scales x_scales;
     qk_gate gate;
+    int64_t experts; /* 0 for one weight matrix; else see qkiln_experts.h */
 } qk_op_desc;
 
 /* Groups of 128. Unsigned codes get a constant zero of half their range, such as 8 for QK_UINT4. */

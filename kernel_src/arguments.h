@@ -33,6 +33,13 @@ typedef struct qk_output {
     int plain; /* there is no residual, and two adjacent channels can be stored as one */
 } qk_output;
 
+/* How the rows of x and y are shared among experts. */
+typedef struct qk_expert_rows {
+    const char *bounds; /* int32: E + 1 offsets; or for a padded batch E counts, or NULL if all its rows count */
+    int experts;
+    int padded_rows; /* of each expert in a padded batch, where M is E times this; else 0 */
+} qk_expert_rows;
+
 typedef struct qk_matmul_arguments {
     QK_ALIGNED(64) unsigned long long x_map[16]; /* the wgmma loop's view of x: a CUtensorMap */
     const char *x;                               /* the mma loop's */
@@ -41,10 +48,13 @@ typedef struct qk_matmul_arguments {
     qk_packed_weights weights;
     qk_output output;
     char *partial_sums; /* [split][M][64 * n_tiles], where the mma loop splits K across blocks */
+    qk_expert_rows expert_rows;
+    long long expert_bytes, expert_bias_bytes; /* from one expert's packed weights, and its bias, to the next's */
     float scalar;
     int x_scale_stride; /* from token to token */
     int split;          /* consecutive blocks that share K */
     int stages;         /* of the wgmma loop's ring */
+    int m_tiles;        /* token tiles; with experts, the most that there can be */
     int m_group;        /* token tiles that run together, so that they find the weights in L2 */
     int overlap;        /* the launch may start before earlier kernels end */
 } qk_matmul_arguments;

@@ -2,22 +2,12 @@
 #pragma once
 #include "arguments.h"
 #include "element.cuh"
-
-// The values of qk_gate.
-enum class Gate : int { none = 0, silu = 1, gelu = 2, gelu_tanh = 3 };
+#include "gate.cuh"
 
 constexpr Type OUTPUT = QK_OUTPUT;
-constexpr Gate GATE = (Gate)QK_GATE;
 using Total = Either<OUTPUT == Type::int32, int, float>;
 
 DEVICE u32 bits_of(int value) { return (u32)value; }
-
-DEVICE float gate_value(float x) {
-    if constexpr (GATE == Gate::gelu) return 0.5F * x * (1.0F + error_function(x * 0.70710678F));
-    // 0.5 * (1 + tanh(u)) is the logistic function of 2u.
-    const float exponent = GATE == Gate::silu ? x : x * (1.5957691F + 0.071354816F * x * x);
-    return fast_divide(x, 1.0F + fast_exp(-exponent));
-}
 
 // Two adjacent channels of the weight, the first of them even. A gate makes one column of y from them.
 struct OutputPair {
@@ -44,7 +34,7 @@ struct OutputPair {
         Values values;
         values.at[0] = OUTPUT == Type::int32 ? first : (Total)((float)first + bias[0]);
         second = OUTPUT == Type::int32 ? second : (Total)((float)second + bias[1]);
-        values.at[COLUMNS - 1] = COLUMNS == 2 ? second : (Total)(gate_value((float)values.at[0]) * (float)second);
+        values.at[COLUMNS - 1] = COLUMNS == 2 ? second : (Total)gated((float)values.at[0], (float)second);
         return values;
     }
 

@@ -3,9 +3,12 @@
 // The product is taken transposed. Weights are the matrix instruction's register operand and tokens its free
 // dimension, so one layout and one loop serve from one token to thousands.
 #pragma once
+#include "expert_rows.cuh"
 #include "layout.cuh"
+#include "ptx/overlap.cuh"
 
 constexpr int TOKENS = QK_TOKENS, STRIPS = QK_STRIPS, N_WARPS = QK_N_WARPS;
+constexpr bool EXPERTS = QK_EXPERTS;
 constexpr int BLOCK_STRIPS = STRIPS * N_WARPS;
 constexpr int X_ROW_BYTES = QK_TILE_K * X_BYTES, X_TILE_BYTES = TOKENS * X_ROW_BYTES;
 
@@ -18,7 +21,7 @@ struct BlockPlace {
     DEVICE explicit BlockPlace(const qk_matmul_arguments &arguments) {
         const u32 split = arguments.split, m_group = arguments.m_group, index = block_index() / split;
         const u32 columns = (arguments.weights.n_tiles * QK_TILE_STRIPS + BLOCK_STRIPS - 1) / BLOCK_STRIPS;
-        const u32 rows = (arguments.output.m + TOKENS - 1) / TOKENS;
+        const u32 rows = arguments.m_tiles;
         const u32 first_row = index / (columns * m_group) * m_group, within = index - first_row * columns;
         const u32 group_rows = smaller((int)m_group, (int)(rows - first_row));
         rank = (int)(block_index() - index * split);
@@ -31,6 +34,36 @@ struct BlockPlace {
     // The first of a lane's two tokens among the block's first eight.
     DEVICE int lane_token(int lane) const { return token + lane % 4 * 2; }
 };
+
+DEVICE void move_to_expert(qk_matmul_arguments &arguments, ExpertSpan span) {
+    qk_packed_weights &weights = arguments.weights;
+    const i64 skip = span.expert * arguments.expert_bytes;
+    weights.tiles += skip;
+    weights.rows += skip;
+    weights.table += skip;
+    weights.second_level += skip;
+    if (weights.factors) weights.factors += skip;
+    if (arguments.output.bias) arguments.output.bias += span.expert * arguments.expert_bias_bytes;
+    arguments.output.m = span.end;
+}
+
+// Calls work(arguments, place) if this block has any. With experts, its arguments are those of a plain product that
+// has its expert's weights and ends with that expert's rows.
+template <class Work> DEVICE void with_block_place(const qk_matmul_arguments &arguments, Work work) {
+    BlockPlace place(arguments);
+    if constexpr (EXPERTS) {
+        wait_for_earlier_kernels();
+        const ExpertSpan span = find_expert_tile<TOKENS>(arguments.expert_rows, arguments.output.m,
+                                                         place.token / TOKENS, thread_index() & (WARP - 1));
+        if (span.first == span.end) return;
+        qk_matmul_arguments own = arguments;
+        move_to_expert(own, span);
+        place.token = span.first;
+        work(own, place);
+    } else {
+        work(arguments, place);
+    }
+}
 
 // A block that hangs over the end of N multiplies the last tile again, and stores nothing of it.
 DEVICE int existing_strip(const qk_packed_weights &weights, int strip) {

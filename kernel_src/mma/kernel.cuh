@@ -6,14 +6,14 @@
 
 struct Warp {
     const qk_matmul_arguments &arguments;
-    const BlockPlace place;
+    const BlockPlace &place;
     const int warp, lane, team, first_strip;
     Multiplier multiplier;
     OutputPair pairs[STRIPS];
     StripTotals totals[STRIPS];
 
-    DEVICE explicit Warp(const qk_matmul_arguments &given)
-        : arguments(given), place(given), warp(warp_uniform(thread_index() / WARP) & 31),
+    DEVICE Warp(const qk_matmul_arguments &given, const BlockPlace &given_place)
+        : arguments(given), place(given_place), warp(warp_uniform(thread_index() / WARP) & 31),
           lane(thread_index() & (WARP - 1)), team(warp / N_WARPS), first_strip(place.strip + warp % N_WARPS * STRIPS) {}
 
     DEVICE bool has_tile(int step) const { return step * K_WARPS + team < place.k_tiles; }
@@ -50,6 +50,7 @@ struct Warp {
             if (has_tile(step)) loader.load_x(ring, step, step);
             async_commit();
         }
+        let_next_kernel_start();
         if (!arguments.overlap) read_rows_and_table();
         multiplier.token_scales.read_for_rows<true>(arguments, place.lane_token(lane));
         if constexpr (!LATE_PAIRS) start_pairs();
@@ -132,9 +133,10 @@ struct Warp {
 };
 
 KERNEL(qk_matmul_arguments, QK_THREADS, QK_RESIDENT_BLOCKS) {
-    let_next_kernel_start();
-    Warp warp(arguments);
-    warp.multiply();
-    if constexpr (K_WARPS == 1) warp.store_own_sums();
-    else warp.store_sums_of_teams();
+    with_block_place(arguments, [](const auto &own, const auto &place) {
+        Warp warp(own, place);
+        warp.multiply();
+        if constexpr (K_WARPS == 1) warp.store_own_sums();
+        else warp.store_sums_of_teams();
+    });
 }

@@ -52,23 +52,21 @@ DEVICE void consume(Consumer &consumer, const ClusterSum &cluster) {
     for (int s = 0; s < STRIPS; s++) cluster.store_owned(shares[s], arguments.output, pairs[s], token);
 }
 
-KERNEL(qk_matmul_arguments, QK_THREADS, QK_RESIDENT_BLOCKS) {
+DEVICE void run_block(const qk_matmul_arguments &arguments, const BlockPlace &place, const void *x_map) {
     const int warp = warp_uniform(thread_index() / WARP) & 31, lane = thread_index() & (WARP - 1);
-    const BlockPlace place(arguments);
     const Ring ring(arguments.stages);
     const ClusterSum cluster(ring, arguments.split, place.rank);
     if (warp == N_WARPS) {
-        if (lane == 0) tensor_map_prefetch(arguments.x_map);
+        if (lane == 0) tensor_map_prefetch(x_map);
         ring.init_barriers(lane);
         if (lane == 0 && cluster.split > 1) cluster.init_barrier();
         barrier_publish();
     }
     block_sync();
     if (cluster.split > 1 && (warp >= N_WARPS || !ClusterSum::IN_RING)) cluster_arrive();
-    let_next_kernel_start();
     if (warp >= N_WARPS) {
         if constexpr (BORROW_REGISTERS) registers_shrink<40>();
-        if (warp == N_WARPS && lane == 0) Producer{arguments, place, ring}.run();
+        if (warp == N_WARPS && lane == 0) Producer{arguments, place, ring, x_map}.run();
         // So that no thread ends between its arrival and the barrier's completion.
         warp_sync();
         if (cluster.split > 1) cluster_wait();
@@ -77,4 +75,8 @@ KERNEL(qk_matmul_arguments, QK_THREADS, QK_RESIDENT_BLOCKS) {
         Consumer consumer = {arguments, place, ring, warp, lane};
         consume(consumer, cluster);
     }
+}
+
+KERNEL(qk_matmul_arguments, QK_THREADS, QK_RESIDENT_BLOCKS) {
+    with_block_place(arguments, [&](const auto &own, const auto &place) { run_block(own, place, arguments.x_map); });
 }

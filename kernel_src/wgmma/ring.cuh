@@ -52,10 +52,11 @@ struct Producer {
     const qk_matmul_arguments &arguments;
     const BlockPlace &place;
     const Ring &ring;
+    const void *x_map;
 
     DEVICE void load_weights(int step, int stage) const {
         const qk_packed_weights &weights = arguments.weights;
-        const u64 policy = l2_policy(arguments.output.m <= TOKENS);
+        const u64 policy = l2_policy(arguments.m_group == 1);
         barrier_arrive_expecting(ring.full(stage), X_TILE_BYTES + W_STAGE_BYTES);
 #pragma unroll
         for (int t = 0; t < BLOCK_TILES; t++) {
@@ -69,8 +70,8 @@ struct Producer {
     DEVICE void load_x(int step, int stage) const {
 #pragma unroll
         for (int slab = 0; slab < SLABS; slab++)
-            tensor_copy(ring.x(stage) + slab * SLAB_BYTES, arguments.x_map,
-                        (place.k_tile + step) * QK_TILE_K + slab * SLAB_K, place.token, ring.full(stage));
+            tensor_copy(ring.x(stage) + slab * SLAB_BYTES, x_map, (place.k_tile + step) * QK_TILE_K + slab * SLAB_K,
+                        place.token, ring.full(stage));
     }
 
     DEVICE void run() const {
@@ -79,6 +80,8 @@ struct Producer {
         for (int step = 0; step < ahead; step++) load_weights(step, step);
         wait_for_earlier_kernels();
         for (int step = 0; step < ahead; step++) load_x(step, step);
+        // Any sooner, and the blocks of several later kernels crowd onto the SMs that happen to be free.
+        let_next_kernel_start();
         RingPosition at;
         for (int step = ahead; step < place.k_tiles; step++) {
             barrier_wait(ring.empty(at.stage), at.parity);

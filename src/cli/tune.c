@@ -93,7 +93,7 @@ static qk_status tune_bucket(tuning *run, qk_bench *bench, int64_t m) {
 
     qk_plan candidates[QK_MAX_CANDIDATES];
     const int count = qk_op_candidates(op, m, candidates);
-    const int64_t most_m = qk_bucket_of(m) == QK_BUCKETS - 1 ? QK_MAX_EXTENT : m; /* the last bucket is open */
+    const int64_t most_m = qk_bucket_of(problem, m) == QK_BUCKETS - 1 ? QK_MAX_EXTENT : m; /* the last bucket is open */
     for (int i = 0; i < count; i++)
         if (qk_check_plan(problem, qk_op_target(op), &candidates[i], most_m) == QK_OK)
             QK_TRY(enter(run, bench, &candidates[i], &all));
@@ -111,7 +111,7 @@ static qk_status tune_bucket(tuning *run, qk_bench *bench, int64_t m) {
 static qk_status tune_layer(void *user, qk_bench *bench) {
     tuning *run = user;
     for (int bucket = 0; bucket < QK_BUCKETS; bucket++)
-        if (run->wanted[bucket]) QK_TRY(tune_bucket(run, bench, qk_bucket_top(bucket)));
+        if (run->wanted[bucket]) QK_TRY(tune_bucket(run, bench, qk_bucket_top(qk_op_problem(bench->trial.op), bucket)));
     return QK_OK;
 }
 
@@ -140,9 +140,10 @@ static qk_status tune_workload(tuning *run) {
     if (qk_cli_has(run->cli, "batch-invariant"))
         return QK_CLI_USAGE("--batch-invariant fixes an op's plans, so there is nothing to tune");
     const qk_cli_tokens *tokens = &run->workload.tokens;
+    const qk_problem *layer = &run->workload.layers[0]; /* all have the same buckets */
     for (int i = 0; i < tokens->range_count; i++)
-        for (int bucket = qk_bucket_of(tokens->ranges[i].first); bucket <= qk_bucket_of(tokens->ranges[i].last);
-             bucket++)
+        for (int bucket = qk_bucket_of(layer, tokens->ranges[i].first);
+             bucket <= qk_bucket_of(layer, tokens->ranges[i].last); bucket++)
             run->wanted[bucket] = true;
     QK_TRY(qk_session_open(run->cli, &run->session));
     QK_TRY(open_csv(run));
@@ -151,7 +152,7 @@ static qk_status tune_workload(tuning *run) {
         qk_session_print_card(&run->session);
         printf("%6s %6s %5s %5s %9s %9s  %s\n", "N", "K", "M", "plans", "untuned", "tuned", "(microseconds a launch)");
     }
-    const int64_t max_m = qk_bucket_top(qk_bucket_of(qk_cli_tokens_max(tokens)));
+    const int64_t max_m = qk_bucket_top(layer, qk_bucket_of(layer, qk_cli_tokens_max(tokens)));
     QK_TRY(qk_workload_each(run->cli, &run->session, &run->workload, max_m, tune_layer, run));
     if (run->csv && (fflush(run->csv) != 0 || ferror(run->csv)))
         return QK_FAIL(QK_ERR_IO, "cannot write %s: %s", qk_cli_string(run->cli, "csv", ""), strerror(errno));

@@ -89,6 +89,7 @@ static const char *describe_matmul(preamble *out, const qk_problem *problem, con
     add_to_name(out, wgmma ? "qk_wgmma" : "qk_mma");
     describe_decoder(out, problem);
     describe_epilogue(out, problem);
+    define_flag(out, "EXPERTS", "experts", problem->experts > 0);
     define_named(out, "TOKENS", "tokens", tiling->tokens);
     define_named(out, "STRIPS", "strips", tiling->strips);
     define_named(out, "N_WARPS", "warps", tiling->n_warps);
@@ -101,6 +102,16 @@ static const char *describe_matmul(preamble *out, const qk_problem *problem, con
     define_named(out, "K_WARPS", "teams", tiling->k_warps);
     define_named(out, "STAGES", "stages", tiling->stages);
     return "mma/kernel.cuh";
+}
+
+static const char *describe_standalone(preamble *out, const qk_standalone *kernel) {
+    add_to_name(out, "%s", kernel->name);
+    for (int i = 0; i < QK_MAX_CONSTANTS && kernel->constants[i].name; i++) {
+        const qk_constant *constant = &kernel->constants[i];
+        if (constant->is_type) define_type(out, constant->name, constant->mark, (qk_type)constant->value);
+        else define_named(out, constant->name, constant->mark, constant->value);
+    }
+    return kernel->file;
 }
 
 /* Returns the file with the entry point. */
@@ -126,6 +137,7 @@ static const char *describe(preamble *out, const qk_kernel_spec *spec) {
         define_type(out, "ACTIVATION", "x", problem->activation);
         return "quantize/activations.cuh";
     case QK_KERNEL_QUANTIZE: add_to_name(out, "qk_quantize_weights"); return "quantize/weights.cuh";
+    case QK_KERNEL_STANDALONE: return describe_standalone(out, &spec->standalone);
     case QK_KERNEL_MATMUL: break;
     }
     return describe_matmul(out, problem, &spec->tiling);

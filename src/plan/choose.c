@@ -45,7 +45,8 @@ int qk_list_candidates(const qk_problem *problem, const qk_target *target, int s
                        qk_plan plans[QK_MAX_CANDIDATES]) {
     qk_tiling_range tilings[QK_MAX_TILINGS];
     const int tiling_count = qk_list_tilings(problem, target, tilings);
-    const int64_t top = qk_max(m, qk_bucket_top(qk_bucket_of(m))); /* a plan must hold for its whole bucket */
+    const int64_t top =
+        qk_max(m, qk_bucket_top(problem, qk_bucket_of(problem, m))); /* a plan must hold for its whole bucket */
     int count = 0;
     for (int i = 0; i < tiling_count; i++)
         if (m >= tilings[i].min_m && m <= tilings[i].max_m)

@@ -103,16 +103,19 @@ int64_t qk_block_columns(const qk_problem *problem, const qk_tiling *tiling) {
     return qk_ceil_div(qk_round_up(problem->n, QK_TILE_N) / QK_STRIP_N, block_strips(tiling));
 }
 
-int64_t qk_block_rows(const qk_tiling *tiling, int64_t m) { return qk_ceil_div(m, tiling->tokens); }
+int64_t qk_block_rows(const qk_problem *problem, const qk_tiling *tiling, int64_t m) {
+    const int64_t started = qk_min(m, qk_max(problem->experts, 1)); /* by one row each */
+    return started + (m - started) / tiling->tokens;
+}
 
 int64_t qk_block_count(const qk_problem *problem, const qk_plan *plan, int64_t m) {
-    return qk_block_columns(problem, &plan->tiling) * qk_block_rows(&plan->tiling, m) * plan->split;
+    return qk_block_columns(problem, &plan->tiling) * qk_block_rows(problem, &plan->tiling, m) * plan->split;
 }
 
 /* A wave of blocks moves along K together, so it reads least from memory when its tokens' bytes and its channels'
  * are about equal. */
-int qk_m_group(const qk_tiling *tiling, int64_t m) {
-    const int64_t rows = qk_block_rows(tiling, m);
+int qk_m_group(const qk_problem *problem, const qk_tiling *tiling, int64_t m) {
+    const int64_t rows = qk_ceil_div(m, qk_max(problem->experts, 1) * tiling->tokens);
     return (int)qk_ceil_div(rows, qk_ceil_div(rows, 2048 / tiling->tokens));
 }
 
@@ -127,6 +130,7 @@ size_t qk_gathered_bytes(const qk_problem *problem, int64_t m) {
 }
 
 size_t qk_partial_sums_limit(const qk_problem *problem, int64_t max_m) {
+    if (problem->experts) return 0;
     if (uses_wgmma(problem) || problem->flags & QK_OP_BATCH_INVARIANT || qk_packing_of(problem).k_tiles == 1) return 0;
     return (size_t)qk_min(partial_sums_bytes(problem, QK_MAX_SPLIT, max_m), MAX_WORKSPACE_BYTES);
 }
@@ -170,7 +174,8 @@ const char *qk_plan_fault(const qk_problem *problem, const qk_target *target, co
     if (uses_wgmma(problem) && qk_tiling_parts_in_ring(tiling) &&
         cluster_parts_bytes(plan) > (int64_t)plan->stages * qk_stage_bytes(problem, tiling))
         return "the ring is too small to hold the cluster's sums";
-    const int64_t most_m = qk_bucket_of(m) == QK_BUCKETS - 1 ? QK_MAX_EXTENT : m; /* the last bucket has no top */
+    const int64_t most_m =
+        qk_bucket_of(problem, m) == QK_BUCKETS - 1 ? QK_MAX_EXTENT : m; /* the last bucket has no top */
     if (qk_plan_workspace(problem, plan, most_m) > qk_workspace_limit(problem, most_m))
         return "the workspace would be too large";
     return NULL;

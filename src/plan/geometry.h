@@ -23,12 +23,12 @@ int qk_table_bytes(const qk_problem *problem);
 int qk_stage_bytes(const qk_problem *problem, const qk_tiling *tiling);
 int qk_shared_bytes(const qk_problem *problem, const qk_plan *plan);
 
-/* Blocks along N, along M, and in all. */
+/* Blocks along N, along M, and in all. With experts, that is the most that any routing needs. */
 int64_t qk_block_columns(const qk_problem *problem, const qk_tiling *tiling);
-int64_t qk_block_rows(const qk_tiling *tiling, int64_t m);
+int64_t qk_block_rows(const qk_problem *problem, const qk_tiling *tiling, int64_t m);
 int64_t qk_block_count(const qk_problem *problem, const qk_plan *plan, int64_t m);
 /* Rows of blocks that run together. */
-int qk_m_group(const qk_tiling *tiling, int64_t m);
+int qk_m_group(const qk_problem *problem, const qk_tiling *tiling, int64_t m);
 
 /* A workspace holds x gathered for act-order, and then the mma loop's partial sums. The limits are the most that any
  * valid plan uses up to max_m. */

@@ -52,7 +52,7 @@ bool qk_plan_from_text(const char *text, qk_plan *plan);
 
 /* Plans are chosen for buckets of M, each at its largest M. */
 enum { QK_BUCKETS = 96 };
-int qk_bucket_of(int64_t m);
-int64_t qk_bucket_top(int bucket);
+int qk_bucket_of(const qk_problem *problem, int64_t m);
+int64_t qk_bucket_top(const qk_problem *problem, int bucket);
 
 #endif

@@ -60,6 +60,12 @@ static bool adapt(const qk_problem *problem, const qk_target *target, qk_tiling 
     return qk_tiling_fits_registers(problem, tiling) && !qk_plan_fault(problem, target, &simplest, 1);
 }
 
+/* The busier experts get more than the mean, so a tile height is of use from half its range. */
+static void spread_over_experts(int64_t experts, qk_tiling_range *range) {
+    range->min_m = (range->min_m - 1) * experts / 2 + 1;
+    range->max_m = qk_min(range->max_m * experts, ANY_M);
+}
+
 int qk_list_tilings(const qk_problem *problem, const qk_target *target, qk_tiling_range tilings[QK_MAX_TILINGS]) {
     _Static_assert(QK_COUNT_OF(wgmma_tilings) <= QK_MAX_TILINGS && QK_COUNT_OF(mma_tilings) <= QK_MAX_TILINGS, "room");
     const bool wgmma = problem->backend == QK_BACKEND_WGMMA;
@@ -68,6 +74,7 @@ int qk_list_tilings(const qk_problem *problem, const qk_target *target, qk_tilin
     int count = 0;
     for (size_t i = 0; i < rows; i++) {
         tilings[count] = table[i];
+        if (problem->experts) spread_over_experts(problem->experts, &tilings[count]);
         if (adapt(problem, target, &tilings[count].tiling)) count++;
     }
     return count;

@@ -69,7 +69,8 @@ static qk_status describe(const qk_op *op, const qk_route *route, const qk_args 
         .x_scale_stride = x_scale_stride(op),
         .split = plan->split,
         .stages = plan->stages,
-        .m_group = qk_m_group(&plan->tiling, args->m),
+        .m_tiles = (int)qk_block_rows(problem, &plan->tiling, args->m),
+        .m_group = qk_m_group(problem, &plan->tiling, args->m),
         .overlap = grid.overlap};
     memcpy(launch->arguments, &arguments, sizeof arguments);
     qk_launch_configure(launch, route->kernel, &grid, stream);
@@ -131,7 +132,7 @@ qk_status qk_matmul_with_plan(qk_op *op, const qk_plan *plan, const qk_args *arg
     QK_TRY(qk_check_plan(&op->problem, &op->context->target, plan, settled.m));
     if (qk_needs_finish(op, plan) && !settled.workspace)
         return QK_FAIL(QK_ERR_WORKSPACE, "workspace is NULL, but the plan splits K %d ways", plan->split);
-    const qk_kernel_spec spec = {QK_KERNEL_MATMUL, op->problem, plan->tiling};
+    const qk_kernel_spec spec = {.kind = QK_KERNEL_MATMUL, .problem = op->problem, .tiling = plan->tiling};
     qk_route route = {*plan, NULL};
     QK_TRY(qk_kernel_for(op->context, &spec, &route.kernel));
     QK_TRY(qk_require_route(op, &route, QK_MISS_COMPILE));

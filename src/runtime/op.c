@@ -2,14 +2,14 @@
 
 #include "plan/geometry.h"
 #include "runtime/binary.h"
-#include "runtime/tools.h"
 #include "runtime/record.h"
+#include "runtime/tools.h"
 
 #include <stdlib.h>
 #include <xxhash.h>
 
 static qk_status add_kernel(qk_op *op, qk_kernel_kind kind, const qk_tiling_range *range, qk_kernel **kernel) {
-    const qk_kernel_spec spec = {kind, op->problem, range->tiling};
+    const qk_kernel_spec spec = {.kind = kind, .problem = op->problem, .tiling = range->tiling};
     QK_TRY(qk_kernel_for(op->context, &spec, kernel));
     op->kernels[op->kernel_count++] = (qk_op_kernel){*kernel, range->min_m, range->max_m};
     return QK_OK;
@@ -46,7 +46,7 @@ static int sm_count(const qk_op *op) { return op->context->has_device ? op->cont
 
 static qk_status choose_route(const qk_op *op, int bucket, int max_split, qk_route *route) {
     const qk_target *target = &op->context->target;
-    route->plan = qk_choose_plan(&op->problem, target, sm_count(op), qk_bucket_top(bucket), max_split);
+    route->plan = qk_choose_plan(&op->problem, target, sm_count(op), qk_bucket_top(&op->problem, bucket), max_split);
     const qk_op_kernel *listed = qk_op_find_tiling(op, &route->plan.tiling);
     if (!listed) return QK_FAIL(QK_ERR_UNSUPPORTED, "no kernel for this format fits %s's shared memory", target->name);
     route->kernel = listed->kernel;
@@ -147,7 +147,7 @@ qk_status qk_op_kernel_compile(qk_op *op, int index) {
 
 const qk_problem *qk_op_problem(const qk_op *op) { return &op->problem; }
 const qk_target *qk_op_target(const qk_op *op) { return &op->context->target; }
-qk_plan qk_op_plan(const qk_op *op, int64_t m) { return op->routes[qk_bucket_of(m)].plan; }
+qk_plan qk_op_plan(const qk_op *op, int64_t m) { return op->routes[qk_bucket_of(&op->problem, m)].plan; }
 
 const char *qk_op_plan_kernel(const qk_op *op, const qk_plan *plan) {
     const qk_op_kernel *listed = qk_op_find_tiling(op, &plan->tiling);

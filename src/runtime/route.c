@@ -27,7 +27,7 @@ static qk_kernel *find_stand_in(const qk_op *op, int64_t m) {
 
 qk_status qk_find_route(qk_op *op, int64_t m, bool has_workspace, qk_route *route) {
     const bool wgmma = op->problem.backend == QK_BACKEND_WGMMA, invariant = op->problem.flags & QK_OP_BATCH_INVARIANT;
-    *route = (wgmma || has_workspace ? op->routes : op->unsplit_routes)[qk_bucket_of(m)];
+    *route = (wgmma || has_workspace ? op->routes : op->unsplit_routes)[qk_bucket_of(&op->problem, m)];
     qk_kernel *stand_in = NULL;
     if (op->context->on_miss == QK_MISS_BACKGROUND && !invariant) stand_in = find_stand_in(op, m);
     const qk_status status = qk_require_route(op, route, stand_in ? QK_MISS_BACKGROUND : qk_op_blocking_policy(op));

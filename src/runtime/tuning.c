@@ -27,7 +27,7 @@ static void problem_key(const qk_op *op, char key[KEY_BYTES]) {
 static qk_kernel *kernel_for(const qk_op *op, int64_t m, const qk_plan *plan) {
     const qk_op_kernel *listed = qk_op_find_tiling(op, &plan->tiling);
     if (!listed || m < listed->min_m || m > listed->max_m) return NULL;
-    const int64_t most_m = qk_bucket_top(qk_bucket_of(m));
+    const int64_t most_m = qk_bucket_top(&op->problem, qk_bucket_of(&op->problem, m));
     return qk_plan_fault(&op->problem, &op->context->target, plan, most_m) ? NULL : listed->kernel;
 }
 
@@ -42,8 +42,8 @@ static void apply_row(void *user, const qk_tuning_row *row) {
            "%s the tuned plan \"%s\" for %s m=%" PRId64, route.kernel ? "using" : "this version has no kernel for",
            row->plan, row->problem, row->m);
     if (!route.kernel) return;
-    op->routes[qk_bucket_of(row->m)] = route;
-    if (route.plan.split == 1) op->unsplit_routes[qk_bucket_of(row->m)] = route;
+    op->routes[qk_bucket_of(&op->problem, row->m)] = route;
+    if (route.plan.split == 1) op->unsplit_routes[qk_bucket_of(&op->problem, row->m)] = route;
 }
 
 void qk_op_apply_tuning(qk_op *op) {
@@ -62,6 +62,7 @@ qk_status qk_op_store_tuning(qk_op *op, int64_t m, const qk_plan *plan, double m
     qk_plan_to_text(plan, text);
     if (!kernel_for(op, m, plan))
         return QK_FAIL(QK_ERR_UNSUPPORTED, "the plan \"%s\" cannot serve the bucket of %" PRId64 " tokens", text, m);
-    const qk_tuning_row row = {op->context->device.name, key, text, qk_bucket_top(qk_bucket_of(m)), microseconds};
+    const qk_tuning_row row = {op->context->device.name, key, text,
+                               qk_bucket_top(&op->problem, qk_bucket_of(&op->problem, m)), microseconds};
     return qk_cache_put_tuning(op->context->cache, &row);
 }

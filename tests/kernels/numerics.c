@@ -222,6 +222,9 @@ TEST(batch_invariance_of_formats) {
                                   .x_scales = QK_X_SCALES_BLOCK,
                                   .output = QK_F32},
                                  {.weight = QK_LUT4, .group_size = 128, .output = QK_F32}};
+    qk_target target;
+    assert_int_equal(qk_target_from_name(qk_context_target(suite.context), &target), QK_OK);
     for (size_t i = 0; i < QK_COUNT_OF(formats); i++)
-        expect_invariant(qk_format_desc(&formats[i], sized(24, 1032), sized(2056, 4104)), sized(32, 1100), false);
+        if (formats[i].activation != QK_E4M3 || target.capability >= 89)
+            expect_invariant(qk_format_desc(&formats[i], sized(24, 1032), sized(2056, 4104)), sized(32, 1100), false);
 }

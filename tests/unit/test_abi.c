@@ -98,7 +98,8 @@ static TEST(struct_layouts) {
     AT(qk_op_desc, flags, 64), AT(qk_op_desc, group_channels, 72);
     AT(qk_op_desc, group_count, 80), AT(qk_op_desc, global_scales, 88);
     AT(qk_op_desc, x_scales, 96), AT(qk_op_desc, gate, 100);
-    PIN(sizeof(qk_op_desc), 104);
+    AT(qk_op_desc, experts, 104);
+    PIN(sizeof(qk_op_desc), 112);
 
     AT(qk_source, size, 0), AT(qk_source, layout, 8), AT(qk_source, codes, 16);
     AT(qk_source, scales, 24), AT(qk_source, zeros, 32);

@@ -81,15 +81,22 @@ static qk_op *next_op(qk_context *context, int steps) {
     return op;
 }
 
-static TEST(buckets_cover_every_m_in_order) {
-    assert_int_equal(qk_bucket_of(1), 0);
+static void expect_buckets_in_order(const qk_problem *problem) {
+    assert_int_equal(qk_bucket_of(problem, 1), 0);
     for (int bucket = 0; bucket < QK_BUCKETS; bucket++) {
-        const int64_t first = bucket ? qk_bucket_top(bucket - 1) + 1 : 1;
-        assert_true(first <= qk_bucket_top(bucket));
-        for (int64_t m = first; m <= qk_bucket_top(bucket); m++) assert_int_equal(qk_bucket_of(m), bucket);
+        const int64_t first = bucket ? qk_bucket_top(problem, bucket - 1) + 1 : 1;
+        assert_true(first <= qk_bucket_top(problem, bucket));
+        const int64_t top = qk_bucket_top(problem, bucket);
+        for (int64_t m = top; m >= first; m -= 1 + (m - first) / 256)
+            assert_int_equal(qk_bucket_of(problem, m), bucket);
     }
-    assert_int_equal(qk_bucket_of(qk_bucket_top(QK_BUCKETS - 1) + 1), QK_BUCKETS - 1);
-    assert_int_equal(qk_bucket_of(QK_MAX_EXTENT), QK_BUCKETS - 1);
+    assert_int_equal(qk_bucket_of(problem, qk_bucket_top(problem, QK_BUCKETS - 1) + 1), QK_BUCKETS - 1);
+    assert_int_equal(qk_bucket_of(problem, QK_MAX_EXTENT), QK_BUCKETS - 1);
+}
+
+static TEST(buckets_cover_every_m_in_order) {
+    expect_buckets_in_order(&(qk_problem){0});
+    expect_buckets_in_order(&(qk_problem){.experts = 8});
 }
 
 static bool lists_kernel(const qk_op *op, const char *name_start, int64_t m) {
@@ -134,7 +141,8 @@ static void expect_sound_plans(const qk_op *op) {
     const bool invariant = problem->flags & QK_OP_BATCH_INVARIANT;
     const int64_t m = between(0, 1) ? between(1, 600) : any_size_up_to(QK_MAX_EXTENT);
     const int sm_count = (int)between(1, 200), max_split = (int)between(1, QK_MAX_SPLIT);
-    const qk_plan chosen = qk_choose_plan(problem, target, sm_count, qk_bucket_top(qk_bucket_of(m)), max_split);
+    const qk_plan chosen =
+        qk_choose_plan(problem, target, sm_count, qk_bucket_top(problem, qk_bucket_of(problem, m)), max_split);
     expect_runnable(op, &chosen, m, sm_count, true);
     if (invariant) assert_int_equal(chosen.split, qk_op_plan(op, 1).split);
     else assert_true(chosen.split <= max_split);
@@ -171,7 +179,7 @@ static void expect_kernels_for_every_m(qk_problem problem, const qk_target *targ
     for (int i = 0; i < count; i++) {
         if (tilings[i].min_m <= covered + 1) covered = qk_max(covered, tilings[i].max_m);
         char name[QK_KERNEL_NAME_BYTES];
-        qk_kernel_name(&(qk_kernel_spec){QK_KERNEL_MATMUL, problem, tilings[i].tiling}, name);
+        qk_kernel_name(&(qk_kernel_spec){.problem = problem, .tiling = tilings[i].tiling}, name);
         if (strlen(name) == sizeof name - 1) FAIL("%s is cut short", name);
     }
     if (covered < QK_MAX_EXTENT)

@@ -29,7 +29,11 @@ DEVICE void warp_sync() { sim::device.warp_sync(); }
 DEVICE float warp_exchange(float value, int mask) { return sim::device.warp_exchange(value, mask); }
 DEVICE int warp_uniform(int value) { return sim::device.warp_uniform(value); }
 // An exchange in which each lane has a mask of its own.
-DEVICE u32 from_quad(u32 value, int index) {
-    const float taken = warp_exchange(__builtin_bit_cast(float, value), (thread_index() ^ index) % 4);
-    return __builtin_bit_cast(u32, taken);
+DEVICE int from_lane(int value, int lane) {
+    return __builtin_bit_cast(int, warp_exchange(__builtin_bit_cast(float, value), (thread_index() ^ lane) % WARP));
+}
+DEVICE u32 from_quad(u32 value, int index) { return (u32)from_lane((int)value, thread_index() / 4 * 4 + index); }
+DEVICE int warp_sum(int value) {
+    for (int mask = 1; mask < WARP; mask *= 2) value += from_lane(value, thread_index() ^ mask);
+    return value;
 }
