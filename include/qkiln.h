@@ -206,8 +206,10 @@ typedef enum qk_x_scales {
 typedef enum qk_gate {
     QK_GATE_NONE = 0,
     QK_GATE_SILU = 1,
-    QK_GATE_GELU = 2,     /* with erf */
-    QK_GATE_GELU_TANH = 3 /* its approximation by tanh */
+    QK_GATE_GELU = 2,      /* with erf */
+    QK_GATE_GELU_TANH = 3, /* its approximation by tanh */
+    /* gpt-oss's: y = g * sigmoid(1.702 * g) * (u + 1), where g is min(gate, 7) and u is up, clamped to +-7 */
+    QK_GATE_CLAMPED = 4
 } qk_gate;
 
 typedef enum qk_backend {
