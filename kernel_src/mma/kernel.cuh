@@ -133,7 +133,7 @@ struct Warp {
 };
 
 KERNEL(qk_matmul_arguments, QK_THREADS, QK_RESIDENT_BLOCKS) {
-    with_block_place(arguments, [](const auto &own, const auto &place) {
+    with_block_place(arguments, [](const qk_matmul_arguments &own, const BlockPlace &place) {
         Warp warp(own, place);
         warp.multiply();
         if constexpr (K_WARPS == 1) warp.store_own_sums();

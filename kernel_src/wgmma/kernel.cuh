@@ -78,5 +78,7 @@ DEVICE void run_block(const qk_matmul_arguments &arguments, const BlockPlace &pl
 }
 
 KERNEL(qk_matmul_arguments, QK_THREADS, QK_RESIDENT_BLOCKS) {
-    with_block_place(arguments, [&](const auto &own, const auto &place) { run_block(own, place, arguments.x_map); });
+    with_block_place(arguments, [&](const qk_matmul_arguments &own, const BlockPlace &place) {
+        run_block(own, place, arguments.x_map);
+    });
 }
