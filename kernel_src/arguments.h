@@ -88,6 +88,9 @@ typedef struct qk_gather_arguments {
     char *gathered;
     long long x_row_bytes;
     int k, packed_k;
-    int row_blocks; /* blocks that share a token */
-    int staged;     /* the token's row goes through shared memory */
+    int row_blocks;             /* blocks that share a token */
+    int staged;                 /* the token's row goes through shared memory */
+    qk_expert_rows expert_rows; /* each expert has its own order */
+    long long expert_bytes;
+    int m;
 } qk_gather_arguments;

@@ -21,6 +21,19 @@ DEVICE ExpertSpan rows_of_expert(const qk_expert_rows &rows, int m, int expert) 
     return {expert, expert * rows.padded_rows, expert * rows.padded_rows + count};
 }
 
+// The first expert that has the row, or -1. A whole warp calls it, after wait_for_earlier_kernels.
+DEVICE int expert_of_row(const qk_expert_rows &rows, int m, int row, int lane) {
+    int first = rows.experts;
+#pragma unroll 4
+    for (int expert = lane; expert < rows.experts; expert += WARP) {
+        const ExpertSpan span = rows_of_expert(rows, m, expert);
+        if (span.first <= row && row < span.end) first = smaller(first, expert);
+    }
+#pragma unroll
+    for (int mask = 1; mask < WARP; mask *= 2) first = smaller(first, from_lane(first, lane ^ mask));
+    return first < rows.experts ? first : -1;
+}
+
 // Each expert's rows are cut into tiles of HEIGHT, and the tiles are numbered in order. Returns the span from a
 // tile's first row to its expert's last. A whole warp calls it, after wait_for_earlier_kernels.
 template <int HEIGHT> DEVICE ExpertSpan find_expert_tile(const qk_expert_rows &rows, int m, int tile, int lane) {

@@ -1,6 +1,6 @@
 // For act-order: copies x into the order of the packed K, with zeros where a group is padded.
 #pragma once
-#include "arguments.h"
+#include "expert_rows.cuh"
 #include "ptx/memory.cuh"
 #include "ptx/overlap.cuh"
 
@@ -8,13 +8,14 @@ using Element = Either<QK_X_BYTES == 2, u16, u8>;
 constexpr int CHUNK = 16 / QK_X_BYTES; // elements that a thread stores at once
 
 struct Places {
+    const char *order;
     Vector<int, 4> fours[CHUNK / 4];
 
     DEVICE void read(const qk_gather_arguments &arguments, int chunk) {
 #pragma unroll
         for (int i = 0; i < CHUNK / 4; i++)
             if (chunk < arguments.packed_k / CHUNK)
-                fours[i] = global_load<Vector<int, 4>>(arguments.order + ((i64)chunk * CHUNK + (i64)i * 4) * 4);
+                fours[i] = global_load<Vector<int, 4>>(order + ((i64)chunk * CHUNK + (i64)i * 4) * 4);
     }
 };
 
@@ -31,8 +32,14 @@ KERNEL(qk_gather_arguments, QK_THREADS, 1) {
     const i64 token = block_index() / (u32)arguments.row_blocks;
     int chunk = (int)(block_index() % (u32)arguments.row_blocks) * QK_THREADS + thread_index();
     const char *row = arguments.x + token * arguments.x_row_bytes;
-    Places places = {};
+    Places places = {arguments.order, {}};
     let_next_kernel_start();
+    if (arguments.expert_rows.experts) {
+        wait_for_earlier_kernels();
+        const int expert = expert_of_row(arguments.expert_rows, arguments.m, (int)token, thread_index() % WARP);
+        if (expert < 0) return;
+        places.order += expert * arguments.expert_bytes;
+    }
     places.read(arguments, chunk); // the order is part of the packed weights
     wait_for_earlier_kernels();
     if (arguments.staged) stage_row(row, arguments.k);

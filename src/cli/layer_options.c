@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "cli/arguments.h"
 #include "harness/formats.h"
+#include "qkiln_experts.h"
 
 #include <inttypes.h>
 
@@ -18,6 +19,7 @@ const qk_cli_option qk_cli_weight_options[] = {
     {"act-order", 0, NULL, "a g_idx gives each input channel's group"},
     {"group-count", 0, "COUNT", "the groups that g_idx may name, for a shard of K"},
     {"pair-table", 0, NULL, "the table gives two weights for two codes"},
+    {"experts", 0, "COUNT", "matrices of this shape in one op; --m then counts the rows of them all"},
     {0}};
 
 const qk_cli_option qk_cli_kernel_option_list[] = {
@@ -25,7 +27,7 @@ const qk_cli_option qk_cli_kernel_option_list[] = {
     {"x-scales", 0, "KIND", "scales of 8-bit activations: none, tensor, token (default) or block"},
     {"out", 0, "TYPE", "the output: f16, bf16, f32 or int32 (default: as --act, or f16)"},
     {"bias", 0, "TYPE", "the type of a bias: f16, bf16 or f32 (default: as --act, or f16)"},
-    {"gate", 0, "GATE", "gate rows and then up rows: none (default), silu, gelu or gelu-tanh"},
+    {"gate", 0, "GATE", "gate rows and then up rows: none (default), silu, gelu, gelu-tanh or clamped"},
     {"gate-interleaved", 0, NULL, "gate and up rows alternate"},
     {"backend", 0, "LOOP", "the main loop: wgmma or mma (default: the target's fastest)"},
     {"batch-invariant", 0, NULL, "give a token the same bits whatever M is"},
@@ -109,6 +111,7 @@ qk_status qk_cli_layer_of_shape(const qk_cli *cli, int64_t n, int64_t k, qk_op_d
     QK_TRY(qk_cli_integer(cli, "group-channels", QK_ALL_CHANNELS, QK_MAX_EXTENT, &desc->group_channels));
     QK_TRY(qk_cli_integer(cli, "group-count", 1, QK_MAX_EXTENT, &desc->group_count));
     QK_TRY(qk_cli_integer(cli, "global", 0, QK_MAX_GLOBAL_SCALES, &desc->global_scales));
+    QK_TRY(qk_cli_integer(cli, "experts", 0, QK_MAX_EXPERTS, &desc->experts));
     QK_TRY(read_zeros(cli, desc));
     QK_TRY(read_type(cli, "scale", scale_types, &desc->scale_type));
     read_flag(cli, "act-order", QK_OP_ACT_ORDER, desc);

@@ -69,6 +69,7 @@ static qk_status add_model(const qk_cli *cli, qk_cli_ops *ops) {
 static qk_status read_field(const json_t *line, const char *name, json_int_t *value) {
     const json_t *field = json_object_get(line, name);
     *value = json_integer_value(field);
+    if (!field && strcmp(name, "experts") == 0) return QK_OK; /* the first records lack it */
     if (json_is_integer(field) && *value == (int32_t)*value) return QK_OK;
     return QK_FAIL(QK_ERR_MALFORMED, "%s must be a 32-bit integer", name);
 }

@@ -72,7 +72,7 @@ const char *const qk_layout_names[] = {
     "plain",        "gptq", "gptq-v2", "gptq-borrow", "awq", "rows", "compressed-tensors", "compressed-tensors-padded",
     "bitsandbytes", "gguf", NULL};
 const char *const qk_x_scales_names[] = {"none", "tensor", "token", "block", NULL};
-const char *const qk_gate_names[] = {"none", "silu", "gelu", "gelu-tanh", NULL};
+const char *const qk_gate_names[] = {"none", "silu", "gelu", "gelu-tanh", "clamped", NULL};
 
 qk_op_desc qk_format_desc(const qk_format *format, int64_t n, int64_t k) {
     qk_op_desc desc = qk_op_desc_for(n, k, format->weight, format->activation ? format->activation : QK_F16);
@@ -126,6 +126,7 @@ static void add_weight_flags(const qk_problem *of, char *text) {
     add_if(of->global_scales, text, " --global %" PRId64, of->global_scales);
     add_if(of->flags & QK_OP_ACT_ORDER, text, " --act-order --group-count %" PRId64, of->group_count);
     add_if(of->flags & QK_OP_PAIR_TABLE, text, " --pair-table");
+    add_if(of->experts, text, " --experts %" PRId64, of->experts);
 }
 
 void qk_flags_of(const qk_problem *problem, qk_layout layout, char text[QK_FLAGS_TEXT_BYTES]) {

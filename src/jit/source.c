@@ -67,7 +67,7 @@ static void describe_decoder(preamble *out, const qk_problem *problem) {
 }
 
 static void describe_epilogue(preamble *out, const qk_problem *problem) {
-    static const char *const gates[] = {"", "_silu", "_gelu", "_gelutanh"};
+    static const char *const gates[] = {"", "_silu", "_gelu", "_gelutanh", "_clamped"};
     define_type(out, "OUTPUT", "y", problem->output);
     define(out, "GATE", (int)problem->gate);
     add_to_name(out, "%s", gates[problem->gate]);

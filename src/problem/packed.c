@@ -7,6 +7,8 @@
 #include <stdlib.h>
 
 enum { PAIRS = QK_STRIP_N / 2, ROW_FACTORS_BYTES = 16, SECOND_LEVEL_HEAD_BYTES = 1040 };
+/* So that every expert's tiles meet the lines of L2 as the first one's do. */
+enum { EXPERT_ALIGNMENT = 128 };
 
 /* Of an array with a stream of fields for each pair of channels. */
 static int array_bytes(int bits, int fields) { return PAIRS * ((bits * fields + 15) / 16 * 2); }
@@ -44,6 +46,7 @@ static void lay_out_regions(const qk_problem *problem, qk_packing *packing) {
         packing->order_at += SECOND_LEVEL_HEAD_BYTES + 4 * qk_ceil_div(problem->n * problem->group_count, 256);
     packing->bytes = packing->order_at;
     if (problem->flags & QK_OP_ACT_ORDER) packing->bytes += 4 * ((int64_t)packing->k + packing->groups);
+    if (problem->experts) packing->expert_bytes = qk_round_up(packing->bytes, EXPERT_ALIGNMENT);
 }
 
 qk_packing qk_packing_of(const qk_problem *problem) {

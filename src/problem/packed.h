@@ -14,7 +14,8 @@ typedef struct qk_packing {
     int group_bytes; /* of a strip's scales and zeros */
     int strip_bytes;
     int table_entries;
-    int64_t factors_at, rows_at, table_at, second_level_at, order_at, bytes;
+    int64_t factors_at, rows_at, table_at, second_level_at, order_at, bytes; /* of one matrix */
+    int64_t expert_bytes; /* from one expert's to the next; 0 without experts */
 } qk_packing;
 
 qk_packing qk_packing_of(const qk_problem *problem);

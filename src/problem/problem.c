@@ -4,6 +4,7 @@
 #include "base/integers.h"
 #include "base/numbers.h"
 #include "problem/rules.h"
+#include "qkiln_experts.h"
 
 #include <inttypes.h>
 
@@ -27,6 +28,16 @@ static qk_status check_shape(const qk_problem *problem) {
         return QK_FAIL(QK_ERR_UNSUPPORTED, "k is %" PRId64 ", but must be a multiple of 8: pad it to %" PRId64,
                        problem->k, qk_round_up(problem->k, 8));
     return QK_OK;
+}
+
+static qk_status check_experts(const qk_problem *problem) {
+    if (problem->experts < 0 || problem->experts > QK_MAX_EXPERTS)
+        return QK_FAIL(QK_ERR_SIZE, "experts is %" PRId64 ", but must be from 0 to %d", problem->experts,
+                       QK_MAX_EXPERTS);
+    if (problem->experts * problem->n * problem->k <= MAX_WEIGHTS) return QK_OK;
+    return QK_FAIL(QK_ERR_OVERFLOW,
+                   "%" PRId64 " experts of n %" PRId64 " by k %" PRId64 " are above the limit of 2^42 weights",
+                   problem->experts, problem->n, problem->k);
 }
 
 static qk_status check_type(const char *field, qk_type type, bool allowed, const char *advice) {
@@ -64,7 +75,7 @@ static qk_status check_enums(const qk_problem *problem) {
         return QK_FAIL(QK_ERR_ENUM, "backend is %d, which is no qk_backend", (int)problem->backend);
     if ((unsigned)problem->x_scales > QK_X_SCALES_BLOCK)
         return QK_FAIL(QK_ERR_ENUM, "x_scales is %d, which is no qk_x_scales", (int)problem->x_scales);
-    if ((unsigned)problem->gate > QK_GATE_GELU_TANH)
+    if ((unsigned)problem->gate > QK_GATE_CLAMPED)
         return QK_FAIL(QK_ERR_ENUM, "gate is %d, which is no qk_gate", (int)problem->gate);
     if (problem->flags & ~flags)
         return QK_FAIL(QK_ERR_ENUM, "flags is 0x%" PRIx64 ", which has bits that are no QK_OP_* flag", problem->flags);
@@ -134,6 +145,7 @@ qk_status qk_problem_from_desc(const qk_op_desc *desc, qk_problem *problem) {
     memcpy(problem, &given, given.size);
     problem->size = sizeof *problem;
     QK_TRY(check_shape(problem));
+    QK_TRY(check_experts(problem));
     QK_TRY(settle_types(problem));
     QK_TRY(check_enums(problem));
     QK_TRY(settle_group_size(problem));

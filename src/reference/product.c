@@ -43,18 +43,31 @@ static qk_expected scaled_and_biased(const qk_epilogue *epilogue, int row) {
 
 static double gate_of(qk_gate gate, double x) {
     if (gate == QK_GATE_SILU) return x / (1 + exp(-x));
+    if (gate == QK_GATE_CLAMPED) return x / (1 + exp(-1.702 * x));
     if (gate == QK_GATE_GELU) return x / 2 * erfc(-x * M_SQRT1_2);
     return x / 2 * (1 + tanh(sqrt(M_2_PI) * (x + 0.044715 * x * x * x)));
+}
+
+/* A NaN stays, and an error cannot grow. */
+static qk_expected clamp(qk_expected number, double least, double most) {
+    if (number.value < least) return (qk_expected){least, number.bound};
+    return number.value > most ? (qk_expected){most, number.bound} : number;
+}
+
+static qk_expected gated(qk_gate kind, qk_expected input, qk_expected up) {
+    if (kind == QK_GATE_CLAMPED) {
+        input = clamp(input, -INFINITY, 7);
+        up = clamp(up, -7, 7);
+        up = rounded(QK_F32, up.value + 1, up.bound);
+    }
+    const double gate = gate_of(kind, input.value), in_gate = qk_error_after_gate(input.value, input.bound);
+    return rounded(QK_F32, gate * up.value, in_gate * (fabs(up.value) + up.bound) + fabs(gate) * up.bound);
 }
 
 qk_expected qk_reference_output(const qk_problem *problem, const qk_epilogue *epilogue) {
     if (problem->output == QK_INT32) return epilogue->sums[0];
     qk_expected y = scaled_and_biased(epilogue, 0);
-    if (problem->gate) {
-        const qk_expected up = scaled_and_biased(epilogue, 1);
-        const double gate = gate_of(problem->gate, y.value), in_gate = qk_error_after_gate(y.value, y.bound);
-        y = rounded(QK_F32, gate * up.value, in_gate * (fabs(up.value) + up.bound) + fabs(gate) * up.bound);
-    }
+    if (problem->gate) y = gated(problem->gate, y, scaled_and_biased(epilogue, 1));
     y = rounded(QK_F32, y.value + epilogue->residual, y.bound);
     return rounded(problem->output, y.value, y.bound);
 }

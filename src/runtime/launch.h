@@ -12,6 +12,11 @@ typedef struct qk_grid {
     bool overlap; /* only for a kernel that calls wait_for_earlier_kernels */
 } qk_grid;
 
+/* `flags` are QK_ARGS_*. */
+static inline bool qk_overlaps(const qk_op *op, uint64_t flags) {
+    return op->context->target.has_overlap && !(flags & QK_ARGS_NO_OVERLAP);
+}
+
 /* Fills in all but the arguments. */
 void qk_launch_configure(qk_launch *launch, const qk_kernel *kernel, const qk_grid *grid, qk_stream stream);
 qk_status qk_launch_run(const qk_op *op, qk_launch *launch);

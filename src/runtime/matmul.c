@@ -1,6 +1,9 @@
+#include "runtime/matmul.h"
+
 #include "base/integers.h"
 #include "base/numbers.h"
 #include "plan/geometry.h"
+#include "qkiln_experts.h"
 #include "runtime/args.h"
 #include "runtime/launch.h"
 #include "runtime/route.h"
@@ -36,27 +39,17 @@ static qk_output output_of(const qk_problem *problem, const qk_args *args) {
                        .plain = aligned && !args->residual};
 }
 
-static int x_scale_stride(const qk_op *op) {
-    return op->problem.x_scales == QK_X_SCALES_BLOCK ? op->packing.k_tiles : op->problem.x_scales == QK_X_SCALES_TOKEN;
-}
-
-static bool overlaps(const qk_op *op, const qk_args *args) {
-    return op->context->target.has_overlap && !(args->flags & QK_ARGS_NO_OVERLAP);
-}
-
-static qk_status describe(const qk_op *op, const qk_route *route, const qk_args *args, qk_stream stream,
-                          qk_launch *launch) {
+static qk_status describe(const qk_product *product, qk_stream stream, qk_launch *launch) {
+    const qk_op *op = product->op;
+    const qk_args *args = &product->args;
     const qk_problem *problem = &op->problem;
-    const qk_plan *plan = &route->plan;
+    const qk_plan *plan = &product->route.plan;
     const bool wgmma = problem->backend == QK_BACKEND_WGMMA;
     const qk_grid grid = {.blocks = qk_block_count(problem, plan, args->m),
                           .threads = qk_tiling_threads(problem, &plan->tiling),
                           .shared_bytes = qk_shared_bytes(problem, plan),
                           .cluster = wgmma ? plan->split : 1,
-                          .overlap = overlaps(op, args)};
-    if (grid.blocks > INT32_MAX)
-        return QK_FAIL(QK_ERR_OVERFLOW, "m is %" PRId64 ", which with n %" PRId64 " is too much for one launch",
-                       args->m, problem->n);
+                          .overlap = qk_overlaps(op, args->flags)};
     /* The workspace holds the gathered x, and then the partial sums. */
     const qk_matmul_arguments arguments = {
         .x = op->gather ? args->workspace : args->x,
@@ -65,20 +58,25 @@ static qk_status describe(const qk_op *op, const qk_route *route, const qk_args 
         .weights = qk_packed_weights_at(op, args->weights),
         .output = output_of(problem, args),
         .partial_sums = op->gather ? (char *)args->workspace + qk_gathered_bytes(problem, args->m) : args->workspace,
+        .expert_rows = product->rows,
+        .expert_bytes = op->packing.expert_bytes,
+        .expert_bias_bytes = problem->n * (int64_t)qk_type_bytes(problem->bias_type),
         .scalar = (float)args->scalar,
-        .x_scale_stride = x_scale_stride(op),
+        .x_scale_stride = qk_row_scale_count(op),
         .split = plan->split,
         .stages = plan->stages,
         .m_tiles = (int)qk_block_rows(problem, &plan->tiling, args->m),
         .m_group = qk_m_group(problem, &plan->tiling, args->m),
         .overlap = grid.overlap};
     memcpy(launch->arguments, &arguments, sizeof arguments);
-    qk_launch_configure(launch, route->kernel, &grid, stream);
+    qk_launch_configure(launch, product->route.kernel, &grid, stream);
     return wgmma ? encode_x_map(op, &arguments, plan->tiling.tokens, (CUtensorMap *)launch->arguments) : QK_OK;
 }
 
 /* With few tokens the wait for memory is all that counts, so each thread makes one trip. */
-static qk_status gather(const qk_op *op, const qk_args *args, qk_stream stream) {
+static qk_status gather(const qk_product *product, qk_stream stream) {
+    const qk_op *op = product->op;
+    const qk_args *args = &product->args;
     const int64_t row_bytes = op->problem.k * op->packing.x_bytes;
     const bool few = args->m <= 32, staged = !few && row_bytes <= op->context->target.shared_bytes;
     const int64_t row_blocks =
@@ -90,61 +88,117 @@ static qk_status gather(const qk_op *op, const qk_args *args, qk_stream stream) 
                                            .k = (int)op->problem.k,
                                            .packed_k = op->packing.k,
                                            .row_blocks = (int)row_blocks,
-                                           .staged = staged};
+                                           .staged = staged,
+                                           .expert_rows = product->rows,
+                                           .expert_bytes = op->packing.expert_bytes,
+                                           .m = (int)args->m};
     const qk_grid grid = {.blocks = args->m * row_blocks,
                           .threads = QK_HELPER_THREADS,
                           .shared_bytes = staged ? (int)row_bytes : 0,
-                          .overlap = overlaps(op, args)};
+                          .overlap = qk_overlaps(op, args->flags)};
     return qk_launch_kernel(op, op->gather, &grid, &arguments, sizeof arguments, stream);
 }
 
-static qk_status run(const qk_op *op, const qk_route *route, const qk_args *args, qk_stream stream) {
+qk_status qk_product_launch(const qk_product *product, qk_stream stream) {
+    const qk_op *op = product->op;
+    const qk_args *args = &product->args;
     qk_launch launch;
-    QK_TRY(describe(op, route, args, stream, &launch));
-    if (op->gather) {
-        QK_TRY(qk_kernel_require(op->gather, qk_op_blocking_policy(op)));
-        QK_TRY(gather(op, args, stream));
-    }
+    QK_TRY(describe(product, stream, &launch));
+    if (op->gather) QK_TRY(gather(product, stream));
     QK_TRY(qk_launch_run(op, &launch));
-    if (!qk_needs_finish(op, &route->plan)) return QK_OK;
+    if (!qk_needs_finish(op, &product->route.plan)) return QK_OK;
     const qk_grid grid = {.blocks = qk_ceil_div(args->m * qk_ceil_div(op->problem.n, 2), QK_HELPER_THREADS),
                           .threads = QK_HELPER_THREADS,
-                          .overlap = overlaps(op, args)};
+                          .overlap = qk_overlaps(op, args->flags)};
     qk_launch_configure(&launch, op->finish, &grid, stream);
     return qk_launch_run(op, &launch);
 }
 
-qk_status qk_matmul(qk_op *op, const qk_args *args, qk_stream stream) {
-    qk_args settled;
-    qk_route route;
-    QK_TRY(qk_read_args(op, args, &settled));
-    if (settled.m == 0) return QK_OK;
+static qk_status route_for_plan(qk_product *product, const qk_plan *plan) {
+    const qk_op *op = product->op;
+    QK_TRY(qk_check_plan(&op->problem, &op->context->target, plan, product->args.m));
+    if (qk_needs_finish(op, plan) && !product->args.workspace)
+        return QK_FAIL(QK_ERR_WORKSPACE, "workspace is NULL, but the plan splits K %d ways", plan->split);
+    const qk_kernel_spec spec = {.kind = QK_KERNEL_MATMUL, .problem = op->problem, .tiling = plan->tiling};
+    product->route.plan = *plan;
+    QK_TRY(qk_kernel_for(op->context, &spec, &product->route.kernel));
+    return qk_require_route(op, &product->route, QK_MISS_COMPILE);
+}
+
+qk_status qk_product_load(qk_product *product, const qk_plan *plan) {
+    qk_op *op = product->op;
+    const int64_t m = product->args.m;
     QK_TRY(qk_context_check_device(op->context));
-    QK_TRY(qk_find_route(op, settled.m, settled.workspace != NULL, &route));
-    return run(op, &route, &settled, stream);
+    QK_TRY(plan ? route_for_plan(product, plan)
+                : qk_find_route(op, m, product->args.workspace != NULL, &product->route));
+    if (qk_block_count(&op->problem, &product->route.plan, m) > INT32_MAX)
+        return QK_FAIL(QK_ERR_OVERFLOW, "m is %" PRId64 ", which with n %" PRId64 " is too much for one launch", m,
+                       op->problem.n);
+    return op->gather ? qk_kernel_require(op->gather, qk_op_blocking_policy(op)) : QK_OK;
+}
+
+static qk_status run(qk_product *product, const qk_plan *plan, qk_stream stream) {
+    if (product->args.m == 0) return QK_OK;
+    QK_TRY(qk_product_load(product, plan));
+    return qk_product_launch(product, stream);
+}
+
+static qk_status read_plain(qk_op *op, const qk_args *args, qk_product *product) {
+    QK_TRY(qk_refuse_experts(op, "qk_matmul_grouped, qk_matmul_batched or qk_matmul_routed"));
+    product->op = op;
+    product->rows = (qk_expert_rows){0};
+    return qk_read_args(op, args, &product->args);
+}
+
+qk_status qk_matmul(qk_op *op, const qk_args *args, qk_stream stream) {
+    return qk_matmul_with_plan(op, NULL, args, stream);
 }
 
 qk_status qk_matmul_with_plan(qk_op *op, const qk_plan *plan, const qk_args *args, qk_stream stream) {
-    qk_args settled;
-    QK_TRY(qk_read_args(op, args, &settled));
-    if (settled.m == 0) return QK_OK;
-    QK_TRY(qk_context_check_device(op->context));
-    QK_TRY(qk_check_plan(&op->problem, &op->context->target, plan, settled.m));
-    if (qk_needs_finish(op, plan) && !settled.workspace)
-        return QK_FAIL(QK_ERR_WORKSPACE, "workspace is NULL, but the plan splits K %d ways", plan->split);
-    const qk_kernel_spec spec = {.kind = QK_KERNEL_MATMUL, .problem = op->problem, .tiling = plan->tiling};
-    qk_route route = {*plan, NULL};
-    QK_TRY(qk_kernel_for(op->context, &spec, &route.kernel));
-    QK_TRY(qk_require_route(op, &route, QK_MISS_COMPILE));
-    return run(op, &route, &settled, stream);
+    qk_product product;
+    QK_TRY(read_plain(op, args, &product));
+    return run(&product, plan, stream);
 }
 
 qk_status qk_matmul_describe(qk_op *op, const qk_args *args, qk_stream stream, qk_launch *launch) {
-    qk_args settled;
-    qk_route route;
-    QK_TRY(qk_read_args(op, args, &settled));
-    if (settled.m == 0) return QK_FAIL(QK_ERR_SIZE, "m is 0, which launches nothing");
-    QK_TRY(qk_context_check_device(op->context));
-    QK_TRY(qk_find_route(op, settled.m, settled.workspace != NULL, &route));
-    return describe(op, &route, &settled, stream, launch);
+    qk_product product;
+    QK_TRY(read_plain(op, args, &product));
+    if (product.args.m == 0) return QK_FAIL(QK_ERR_SIZE, "m is 0, which launches nothing");
+    QK_TRY(qk_product_load(&product, NULL));
+    return describe(&product, stream, launch);
+}
+
+static qk_status read_for_experts(qk_op *op, const qk_args *args, const int32_t *bounds, qk_product *product) {
+    QK_TRY(qk_require_experts(op));
+    product->op = op;
+    product->rows = (qk_expert_rows){.bounds = (const char *)bounds, .experts = (int)op->problem.experts};
+    return qk_read_args(op, args, &product->args);
+}
+
+qk_status qk_product_read_grouped(qk_op *op, const qk_args *args, const int32_t *offsets, qk_product *product) {
+    QK_TRY(read_for_experts(op, args, offsets, product));
+    return product->args.m ? qk_check_pointer("offsets", offsets, sizeof *offsets) : QK_OK;
+}
+
+qk_status qk_matmul_grouped(qk_op *op, const qk_args *args, const int32_t *offsets, qk_stream stream) {
+    return qk_matmul_grouped_with_plan(op, NULL, args, offsets, stream);
+}
+
+qk_status qk_matmul_grouped_with_plan(qk_op *op, const qk_plan *plan, const qk_args *args, const int32_t *offsets,
+                                      qk_stream stream) {
+    qk_product product;
+    QK_TRY(qk_product_read_grouped(op, args, offsets, &product));
+    return run(&product, plan, stream);
+}
+
+qk_status qk_matmul_batched(qk_op *op, const qk_args *args, const int32_t *counts, qk_stream stream) {
+    qk_product product;
+    QK_TRY(read_for_experts(op, args, counts, &product));
+    const int64_t m = product.args.m, experts = op->problem.experts;
+    if (m % experts)
+        return QK_FAIL(QK_ERR_SIZE, "m is %" PRId64 ", but must be as many rows for each of %" PRId64 " experts", m,
+                       experts);
+    if (m && counts) QK_TRY(qk_check_pointer("counts", counts, sizeof *counts));
+    product.rows.padded_rows = (int)(m / experts);
+    return run(&product, NULL, stream);
 }

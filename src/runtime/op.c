@@ -1,6 +1,8 @@
 #include "runtime/op.h"
 
+#include "kernel_src/experts/arguments.h"
 #include "plan/geometry.h"
+#include "qkiln_experts.h"
 #include "runtime/binary.h"
 #include "runtime/record.h"
 #include "runtime/tools.h"
@@ -15,6 +17,25 @@ static qk_status add_kernel(qk_op *op, qk_kernel_kind kind, const qk_tiling_rang
     return QK_OK;
 }
 
+static qk_status add_standalone(qk_op *op, qk_standalone standalone, int64_t min_m, qk_kernel **kernel) {
+    const qk_kernel_spec spec = {.kind = QK_KERNEL_STANDALONE, .standalone = standalone};
+    QK_TRY(qk_kernel_for(op->context, &spec, kernel));
+    op->kernels[op->kernel_count++] = (qk_op_kernel){*kernel, min_m, QK_MAX_EXTENT};
+    return QK_OK;
+}
+
+static qk_status list_routing_kernels(qk_op *op) {
+    const qk_standalone group = {.name = "qk_group", .file = "experts/group.cuh"};
+    const qk_standalone sort = {.name = "qk_sort_chunks", .file = "experts/sort_chunks.cuh"};
+    const qk_standalone join = {.name = "qk_join_chunks", .file = "experts/join_chunks.cuh"};
+    const qk_standalone combine = {
+        "qk_combine", "experts/combine.cuh", {{"OUTPUT", "y", (int)op->problem.output, true}}};
+    QK_TRY(add_standalone(op, group, 1, &op->group));
+    QK_TRY(add_standalone(op, sort, QK_FEW_CHOICES + 1, &op->sort_chunks));
+    QK_TRY(add_standalone(op, join, QK_FEW_CHOICES + 1, &op->join_chunks));
+    return op->problem.output == QK_INT32 ? QK_OK : add_standalone(op, combine, 1, &op->combine);
+}
+
 /* The one list that launches, qk_op_prepare and warm-up all go by. */
 static qk_status list_kernels(qk_op *op) {
     const qk_problem *problem = &op->problem;
@@ -24,6 +45,7 @@ static qk_status list_kernels(qk_op *op) {
     if (qk_partial_sums_limit(problem, 1) > 0) QK_TRY(add_kernel(op, QK_KERNEL_FINISH, &always, &op->finish));
     if (problem->flags & QK_OP_ACT_ORDER) QK_TRY(add_kernel(op, QK_KERNEL_GATHER, &always, &op->gather));
     if (qk_has_8_bit_x(problem)) QK_TRY(add_kernel(op, QK_KERNEL_QUANTIZE_X, &always, &op->quantize_x));
+    if (problem->experts) QK_TRY(list_routing_kernels(op));
     const qk_kernel_spec quantize = {.kind = QK_KERNEL_QUANTIZE, .problem = *problem}; /* no server needs it */
     QK_TRY(qk_kernel_for(op->context, &quantize, &op->quantize));
     qk_tiling_range tilings[QK_MAX_TILINGS];
@@ -87,7 +109,12 @@ qk_miss_policy qk_op_blocking_policy(const qk_op *op) {
     return op->context->on_miss == QK_MISS_BACKGROUND ? QK_MISS_COMPILE : op->context->on_miss;
 }
 
-size_t qk_packed_size(const qk_op *op) { return op ? (size_t)op->packing.bytes : 0; }
+size_t qk_packed_size(const qk_op *op) {
+    if (!op) return 0;
+    return (size_t)(op->problem.experts ? op->problem.experts * op->packing.expert_bytes : op->packing.bytes);
+}
+
+size_t qk_expert_stride(const qk_op *op) { return op ? (size_t)op->packing.expert_bytes : 0; }
 
 uint64_t qk_packed_layout_id(const qk_op *op) {
     if (!op) return 0;
@@ -101,6 +128,7 @@ uint64_t qk_packed_layout_id(const qk_op *op) {
                               problem->group_channels,
                               problem->group_count,
                               problem->global_scales,
+                              problem->experts,
                               op->packing.x_bytes,
                               qk_gate_rows(problem),
                               (int64_t)(problem->flags & (QK_OP_ACT_ORDER | QK_OP_PAIR_TABLE))};

@@ -20,13 +20,19 @@ struct qk_op {
     qk_context *context;
     qk_problem problem;
     qk_packing packing;
-    qk_op_kernel kernels[QK_MAX_TILINGS + 5];
+    qk_op_kernel kernels[QK_MAX_TILINGS + 9];
     int kernel_count;
     qk_kernel *pack, *unpack, *quantize;
-    qk_kernel *finish, *gather, *quantize_x; /* NULL where the op has no use for them */
+    qk_kernel *finish, *gather, *quantize_x;                /* NULL where the op has no use for them */
+    qk_kernel *group, *sort_chunks, *join_chunks, *combine; /* likewise */
     /* By bucket of M. The second table serves the mma loop where it is given no workspace. */
     qk_route routes[QK_BUCKETS], unsplit_routes[QK_BUCKETS];
 };
+
+/* Floats beside each row of x; 0 where the rows have no scales of their own. */
+static inline int qk_row_scale_count(const qk_op *op) {
+    return op->problem.x_scales == QK_X_SCALES_BLOCK ? op->packing.k_tiles : op->problem.x_scales == QK_X_SCALES_TOKEN;
+}
 
 /* The op's matmul kernel with this tiling, or NULL. */
 const qk_op_kernel *qk_op_find_tiling(const qk_op *op, const qk_tiling *tiling);

@@ -1,9 +1,12 @@
 /* Into the packed layout, and out of it. */
 #include "base/numbers.h"
 #include "problem/tables.h"
+#include "qkiln_experts.h"
+#include "runtime/args.h"
 #include "runtime/launch.h"
 #include "runtime/source.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 _Static_assert(QK_MAX_ROW_PARTS == QK_MAX_GLOBAL_SCALES, "the kernels must have room for every part");
@@ -48,7 +51,7 @@ static qk_status upload_order(const qk_op *op, const int32_t *g_idx, void *packe
     return status;
 }
 
-qk_status qk_pack(qk_op *op, const qk_source *source, void *packed, qk_stream stream) {
+static qk_status pack(qk_op *op, const qk_source *source, void *packed, qk_stream stream) {
     qk_source from;
     qk_source_sizes sizes;
     QK_TRY(qk_read_source(op, source, &from, &sizes));
@@ -78,7 +81,7 @@ static qk_status launch_unpack(qk_op *op, const void *packed, qk_unpack_argument
     return qk_launch_looping(op, op->unpack, op->problem.n * op->packing.k, arguments, sizeof *arguments, stream);
 }
 
-qk_status qk_unpack(qk_op *op, const void *packed, const qk_source *plain, qk_stream stream) {
+static qk_status unpack(qk_op *op, const void *packed, const qk_source *plain, qk_stream stream) {
     qk_source to;
     qk_source_sizes sizes;
     qk_unpack_arguments arguments = {0};
@@ -89,12 +92,56 @@ qk_status qk_unpack(qk_op *op, const void *packed, const qk_source *plain, qk_st
     return launch_unpack(op, packed, &arguments, stream);
 }
 
-qk_status qk_dequantize(qk_op *op, const void *packed, qk_type type, void *dense, qk_stream stream) {
-    QK_REQUIRE(op);
+static qk_status dequantize(qk_op *op, const void *packed, qk_type type, void *dense, qk_stream stream) {
     if (!qk_type_name(type)) return QK_FAIL(QK_ERR_ENUM, "type is %d, which is no qk_type", (int)type);
     if (!qk_type_is_wide_float(type))
         return QK_FAIL(QK_ERR_UNSUPPORTED, "type cannot be %s: use f16, bf16 or f32", qk_type_name(type));
     QK_TRY(qk_check_pointer("dense", dense, qk_type_bytes(type)));
     qk_unpack_arguments arguments = {.plain.k = (int)op->problem.k, .dense = dense, .dense_type = (int)type};
     return launch_unpack(op, packed, &arguments, stream);
+}
+
+qk_status qk_pack(qk_op *op, const qk_source *source, void *packed, qk_stream stream) {
+    QK_TRY(qk_refuse_experts(op, "qk_pack_expert"));
+    return pack(op, source, packed, stream);
+}
+
+qk_status qk_unpack(qk_op *op, const void *packed, const qk_source *plain, qk_stream stream) {
+    QK_TRY(qk_refuse_experts(op, "qk_unpack_expert"));
+    return unpack(op, packed, plain, stream);
+}
+
+qk_status qk_dequantize(qk_op *op, const void *packed, qk_type type, void *dense, qk_stream stream) {
+    QK_TRY(qk_refuse_experts(op, "qk_dequantize_expert"));
+    return dequantize(op, packed, type, dense, stream);
+}
+
+/* Each expert is laid out as a plain layer is. */
+static qk_status find_expert(const qk_op *op, int64_t expert, const void *packed, void **own) {
+    QK_TRY(qk_require_experts(op));
+    if (expert < 0 || expert >= op->problem.experts)
+        return QK_FAIL(QK_ERR_SIZE, "expert is %" PRId64 ", but the op's run from 0 to %" PRId64, expert,
+                       op->problem.experts - 1);
+    QK_TRY(qk_check_pointer("packed", packed, 16));
+    *own = (char *)packed + expert * op->packing.expert_bytes;
+    return QK_OK;
+}
+
+qk_status qk_pack_expert(qk_op *op, int64_t expert, const qk_source *source, void *packed, qk_stream stream) {
+    void *own = NULL;
+    QK_TRY(find_expert(op, expert, packed, &own));
+    return pack(op, source, own, stream);
+}
+
+qk_status qk_unpack_expert(qk_op *op, int64_t expert, const void *packed, const qk_source *plain, qk_stream stream) {
+    void *own = NULL;
+    QK_TRY(find_expert(op, expert, packed, &own));
+    return unpack(op, own, plain, stream);
+}
+
+qk_status qk_dequantize_expert(qk_op *op, int64_t expert, const void *packed, qk_type type, void *dense,
+                               qk_stream stream) {
+    void *own = NULL;
+    QK_TRY(find_expert(op, expert, packed, &own));
+    return dequantize(op, own, type, dense, stream);
 }

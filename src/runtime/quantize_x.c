@@ -1,4 +1,5 @@
-/* From 16-bit activations to 8-bit ones. */
+#include "runtime/quantize_x.h"
+
 #include "base/integers.h"
 #include "base/numbers.h"
 #include "kernel_src/quantize/arguments.h"
@@ -26,9 +27,26 @@ static qk_status check_tensors(const qk_problem *problem, qk_quantize_x_args *ar
     return QK_FAIL(QK_ERR_UNSUPPORTED, "x and codes are both %p: it cannot work in place", args->x);
 }
 
-static qk_status run(const qk_op *op, const qk_quantize_x_args *args, qk_stream stream) {
+static int64_t row_blocks(const qk_problem *problem) {
+    if (problem->x_scales == QK_X_SCALES_TOKEN) return 1;
+    return qk_ceil_div(problem->k / QK_X_CHUNK, (int64_t)QK_X_THREAD_CHUNKS * QK_HELPER_THREADS);
+}
+
+qk_status qk_quantize_x_load(const qk_op *op, qk_quantize_x_args *args) {
     const qk_problem *problem = &op->problem;
-    const bool for_token = problem->x_scales == QK_X_SCALES_TOKEN;
+    QK_TRY(check_types(problem, args->type));
+    QK_TRY(qk_check_tokens_and_flags(args->m, args->flags));
+    if (args->m == 0) return QK_OK;
+    QK_TRY(check_tensors(problem, args));
+    if (args->m * row_blocks(problem) > INT32_MAX)
+        return QK_FAIL(QK_ERR_OVERFLOW, "m is %" PRId64 ", which with k %" PRId64 " is too much for one launch",
+                       args->m, problem->k);
+    QK_TRY(qk_context_check_device(op->context));
+    return qk_kernel_require(op->quantize_x, qk_op_blocking_policy(op));
+}
+
+qk_status qk_quantize_x_launch(const qk_op *op, const qk_quantize_x_args *args, qk_stream stream) {
+    const qk_problem *problem = &op->problem;
     const qk_quantize_x_arguments arguments = {
         .x = args->x,
         .codes = args->codes,
@@ -37,21 +55,15 @@ static qk_status run(const qk_op *op, const qk_quantize_x_args *args, qk_stream 
         .codes_row_bytes = args->codes_stride,
         .type = (int)args->type,
         .k = (int)problem->k,
-        .row_blocks =
-            for_token ? 1 : (int)qk_ceil_div(problem->k / QK_X_CHUNK, (int64_t)QK_X_THREAD_CHUNKS * QK_HELPER_THREADS),
+        .row_blocks = (int)row_blocks(problem),
         .scale_for_tensor = problem->x_scales == QK_X_SCALES_TENSOR,
-        .scale_for_token = for_token,
+        .scale_for_token = problem->x_scales == QK_X_SCALES_TOKEN,
         .scale_for_block = problem->x_scales == QK_X_SCALES_BLOCK,
     };
     const qk_grid grid = {.blocks = args->m * arguments.row_blocks,
                           .threads = QK_HELPER_THREADS,
                           .shared_bytes = QK_X_SCRATCH_BYTES,
-                          .overlap = op->context->target.has_overlap && !(args->flags & QK_ARGS_NO_OVERLAP)};
-    if (grid.blocks > INT32_MAX)
-        return QK_FAIL(QK_ERR_OVERFLOW, "m is %" PRId64 ", which with k %" PRId64 " is too much for one launch",
-                       args->m, problem->k);
-    QK_TRY(qk_context_check_device(op->context));
-    QK_TRY(qk_kernel_require(op->quantize_x, qk_op_blocking_policy(op)));
+                          .overlap = qk_overlaps(op, args->flags)};
     return qk_launch_kernel(op, op->quantize_x, &grid, &arguments, sizeof arguments, stream);
 }
 
@@ -61,9 +73,6 @@ qk_status qk_quantize_x(qk_op *op, const qk_quantize_x_args *args, qk_stream str
     qk_quantize_x_args settled = qk_quantize_x_args_for(0, NULL, QK_TYPE_DEFAULT, NULL, NULL);
     QK_TRY(
         qk_read_struct("qk_quantize_x_args", args, &settled, offsetof(qk_quantize_x_args, x_stride), sizeof settled));
-    QK_TRY(check_types(&op->problem, settled.type));
-    QK_TRY(qk_check_tokens_and_flags(settled.m, settled.flags));
-    if (settled.m == 0) return QK_OK;
-    QK_TRY(check_tensors(&op->problem, &settled));
-    return run(op, &settled, stream);
+    QK_TRY(qk_quantize_x_load(op, &settled));
+    return settled.m ? qk_quantize_x_launch(op, &settled, stream) : QK_OK;
 }

@@ -22,7 +22,8 @@
     F(group_count, int64_t)                                                                                            \
     F(global_scales, int64_t)                                                                                          \
     F(x_scales, qk_x_scales)                                                                                           \
-    F(gate, qk_gate)
+    F(gate, qk_gate)                                                                                                   \
+    F(experts, int64_t)
 
 /* If QKILN_RECORD_OPS names a file, appends a line of JSON to it. A failure is only a warning. */
 void qk_record_op(const qk_context *context, const qk_problem *problem);

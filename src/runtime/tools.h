@@ -17,6 +17,9 @@ const char *qk_op_plan_kernel(const qk_op *op, const qk_plan *plan);
 int qk_op_candidates(const qk_op *op, int64_t m, qk_plan plans[QK_MAX_CANDIDATES]);
 /* qk_matmul with any plan that qk_check_plan accepts. Compiles whatever the policy is. */
 qk_status qk_matmul_with_plan(qk_op *op, const qk_plan *plan, const qk_args *args, qk_stream stream);
+/* The same for qk_matmul_grouped. In both, NULL stands for the op's own choice. */
+qk_status qk_matmul_grouped_with_plan(qk_op *op, const qk_plan *plan, const qk_args *args, const int32_t *offsets,
+                                      qk_stream stream);
 /* Stores the plan for M's bucket on this card model. Ops created from now on use it. */
 qk_status qk_op_store_tuning(qk_op *op, int64_t m, const qk_plan *plan, double microseconds);
 

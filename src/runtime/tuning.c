@@ -21,6 +21,8 @@ static void problem_key(const qk_op *op, char key[KEY_BYTES]) {
                    qk_type_name(problem->output), problem->backend == QK_BACKEND_WGMMA ? "wgmma" : "mma",
                    problem->flags & QK_OP_F16_ACCUMULATE ? " accumulate=f16" : "", op->gather ? " act-order" : "",
                    problem->x_scales == QK_X_SCALES_BLOCK ? " x-scales=block" : "", problem->gate ? " gated" : "");
+    const size_t length = strlen(key);
+    if (problem->experts) (void)snprintf(key + length, KEY_BYTES - length, " experts=%" PRId64, problem->experts);
 }
 
 /* A tuned plan may use only a kernel that warm-up would have made for its M. */

@@ -103,7 +103,10 @@ static TEST(bad_scales_and_gates) {
     BAD(op, desc.global_scales = -1, QK_ERR_SIZE, "global_scales is -1");
     BAD(op, desc.global_scales = 9, QK_ERR_SIZE, "global_scales is 9");
     BAD(op, desc.x_scales = (qk_x_scales)4, QK_ERR_ENUM, "x_scales is 4");
-    BAD(op, desc.gate = (qk_gate)4, QK_ERR_ENUM, "gate is 4");
+    BAD(op, desc.gate = (qk_gate)5, QK_ERR_ENUM, "gate is 5");
+    BAD(op, desc.experts = -1, QK_ERR_SIZE, "experts is -1");
+    BAD(op, desc.experts = 4097, QK_ERR_SIZE, "experts is 4097");
+    BAD(op, (desc.experts = 8, desc.n = desc.k = 1 << 20), QK_ERR_OVERFLOW, "8 experts");
     BAD(op, (desc.gate = QK_GATE_SILU, desc.n = 63), QK_ERR_UNSUPPORTED, "n is 63");
     BAD(op, desc.flags = QK_OP_GATE_INTERLEAVED, QK_ERR_UNSUPPORTED, "need a gate");
 }

@@ -1,0 +1,50 @@
+// A router's ids and weights. The ids come from the device, so nothing here trusts them.
+#pragma once
+#include "element.cuh"
+#include "experts/arguments.h"
+
+// The experts of COUNT choices that are WARP apart, with all their loads in flight together. One that is skipped or
+// does not exist gets E.
+template <int COUNT> DEVICE void read_experts(const qk_group_arguments &arguments, int first, int (&experts)[COUNT]) {
+    u32 ids[COUNT], high_words[COUNT];
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) {
+        const bool exists = first + i * WARP < arguments.choices;
+        const char *id = arguments.ids + (i64)(first + i * WARP) * arguments.id_bytes;
+        ids[i] = exists ? global_load<u32>(id) : ~0U;
+        high_words[i] = exists && arguments.id_bytes == 8 ? global_load<u32>(id + 4) : 0;
+    }
+    if (arguments.map) {
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            ids[i] = ids[i] < (u32)arguments.map_size ? global_load<u32>(arguments.map + (i64)ids[i] * 4) : ~0U;
+    }
+#pragma unroll
+    for (int i = 0; i < COUNT; i++)
+        experts[i] = high_words[i] == 0 && ids[i] < (u32)arguments.experts ? (int)ids[i] : arguments.experts;
+}
+
+DEVICE int expert_of(const qk_group_arguments &arguments, int choice) {
+    int expert[1];
+    read_experts(arguments, choice, expert);
+    return expert[0];
+}
+
+// The weights of the first `count` of COUNT consecutive choices. No load waits for another's conversion.
+template <int COUNT>
+DEVICE void read_weights(const qk_router_weights &from, i64 first, int count, float (&weights)[COUNT]) {
+    const Type type = (Type)from.type;
+    u32 bits[COUNT] = {};
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) {
+        const bool present = from.values && i < count;
+        if (present && type == Type::f32) bits[i] = global_load<u32>(from.values + (first + i) * 4);
+        if (present && type != Type::f32) bits[i] = global_load<u16>(from.values + (first + i) * 2);
+    }
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) {
+        const float narrow = type == Type::f16 ? to_float<Type::f16>((u16)bits[i]) : to_float<Type::bf16>((u16)bits[i]);
+        const float given = type == Type::f32 ? float_from_bits(bits[i]) : narrow;
+        weights[i] = from.values ? given : 1.0F;
+    }
+}
