@@ -1,5 +1,6 @@
 /* model_sweep MODEL RANKS MOST packs made-up weights for each op of a model, and runs it at every M up to MOST. It
  * fails if anything is compiled. */
+#include "base/clock.h"
 #include "harness/gpu.h"
 #include "harness/layer.h"
 #include "qkiln_model.h"
@@ -38,11 +39,12 @@ static qk_status visit(void *user, const qk_op_desc *desc, qk_role role, const c
     qk_layer layer = {0};
     qk_op *op = NULL;
     (void)role;
-    printf("%s: %" PRId64 " x %" PRId64 "\n", name, desc->n, desc->k);
+    const double start = qk_seconds();
     QK_TRY(qk_problem_from_desc(desc, &problem));
     QK_TRY(qk_op_create(all->context, desc, &op));
     qk_status status = qk_layer_random(&problem, QK_LAYOUT_ROWS, QK_VALUES_EXACT, 1, &layer);
     if (status == QK_OK) status = run_op(all, op, &layer, device);
+    printf("%s: %" PRId64 " x %" PRId64 ", in %.1f s\n", name, desc->n, desc->k, qk_seconds() - start);
     for (int i = 0; i < BUFFERS; i++) qk_gpu_free(&all->gpu, device[i]);
     qk_layer_free(&layer);
     qk_op_destroy(op);
