@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -28,11 +29,19 @@ static qk_status map(int descriptor, qk_file *file) {
     return QK_OK;
 }
 
+/* aria2 gives a file its whole size at once, and keeps one of its own beside it until the gaps are filled. */
+static bool is_being_downloaded(const char *path) {
+    char marker[PATH_MAX];
+    return snprintf(marker, sizeof marker, "%s.aria2", path) < (int)sizeof marker && access(marker, F_OK) == 0;
+}
+
 qk_status qk_file_open(const char *folder, const char *name, qk_file *file) {
     char *path = NULL;
     *file = (qk_file){0};
     if (asprintf(&path, "%s%s%s", folder ? folder : "", folder ? "/" : "", name) < 0) return QK_MODEL_FAIL_MEMORY();
     file->path = path;
+    if (is_being_downloaded(path))
+        return QK_MODEL_FAIL(QK_ERR_TRUNCATED, "%s: its download has not finished, as %s.aria2 shows", path, path);
     /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
     const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0) return qk_file_failure(path, errno);

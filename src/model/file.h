@@ -13,7 +13,7 @@ typedef struct qk_file {
     size_t size;
 } qk_file;
 
-/* `folder` may be NULL. Refuses a Git LFS pointer. Close the file after a failure too. */
+/* `folder` may be NULL. Refuses a Git LFS pointer or an unfinished download. Close it after a failure too. */
 qk_status qk_file_open(const char *folder, const char *name, qk_file *file);
 void qk_file_close(qk_file *file);
 bool qk_file_starts_with(const qk_file *file, const char *prefix);

@@ -25,9 +25,19 @@ static const char *find(const qk_folder *folder, const char *pattern, int skip) 
 
 bool qk_folder_has(const qk_folder *folder, const char *name) { return find(folder, name, 0) != NULL; }
 
+/* Ollama's files, for one, have no extension. */
+static bool chosen_is_gguf(const qk_folder *folder) {
+    if (matches(GGUF, folder->chosen)) return true;
+    qk_file file;
+    const bool is_gguf =
+        qk_file_open(folder->path, folder->chosen, &file) == QK_OK && qk_file_starts_with(&file, "GGUF");
+    qk_file_close(&file);
+    return is_gguf;
+}
+
 /* An index alone counts for nothing, since a download of a model's JSON files brings it along. */
 qk_container qk_folder_container(const qk_folder *folder) {
-    if (folder->chosen) return matches(GGUF, folder->chosen) ? QK_CONTAINER_GGUF : QK_CONTAINER_SAFETENSORS;
+    if (folder->chosen) return chosen_is_gguf(folder) ? QK_CONTAINER_GGUF : QK_CONTAINER_SAFETENSORS;
     const bool has_gguf = qk_folder_has(folder, GGUF);
     if (qk_folder_has(folder, WEIGHTS) && (!has_gguf || qk_folder_has(folder, "*config.json")))
         return QK_CONTAINER_SAFETENSORS;
@@ -36,7 +46,9 @@ qk_container qk_folder_container(const qk_folder *folder) {
 
 qk_status qk_folder_refuse_pickles(const qk_folder *folder) {
     static const char *const pickles[] = {"*.bin", "*.pt", "*.pth"};
-    if (!folder->chosen && qk_folder_container(folder) != QK_CONTAINER_NONE) return QK_OK;
+    /* An index shows that the weights are safetensors, and a pickle beside it is something else, such as voices. */
+    if (!folder->chosen && (qk_folder_container(folder) != QK_CONTAINER_NONE || qk_folder_has(folder, INDEX)))
+        return QK_OK;
     for (size_t i = 0; i < QK_COUNT_OF(pickles); i++) {
         const char *name = folder->chosen ? folder->chosen : find(folder, pickles[i], 0);
         if (name && matches(pickles[i], name) && strcmp(name, "training_args.bin") != 0)
@@ -56,7 +68,9 @@ static qk_status split_path(const char *path, qk_folder *folder) {
     } else {
         const char *slash = strrchr(path, '/');
         folder->path = slash ? strndup(path, (size_t)(slash - path) + (slash == path)) : strdup(".");
-        if (!qk_ends_with(path, ".json")) folder->chosen = slash ? slash + 1 : path;
+        const char *name = slash ? slash + 1 : path;
+        if (qk_ends_with(name, ".json")) folder->named_json = name;
+        else folder->chosen = name;
     }
     return folder->path ? QK_OK : QK_MODEL_FAIL_MEMORY();
 }

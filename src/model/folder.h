@@ -8,7 +8,8 @@
 
 typedef struct qk_folder {
     char *path;
-    const char *chosen; /* the weights file that the caller named, or NULL; points into the caller's path */
+    /* If the caller named a file, one of these points into the caller's path. */
+    const char *chosen, *named_json;
     struct dirent **entries;
     int entry_count;
 } qk_folder;

@@ -71,6 +71,8 @@ qk_status qk_json_parse(const char *path, const char *text, size_t size, size_t 
     if (size > QK_MODEL_MAX_JSON_BYTES)
         return QK_MODEL_FAIL(QK_ERR_UNSUPPORTED, "%s: %zu bytes of JSON are past the limit of %d", path, size,
                              QK_MODEL_MAX_JSON_BYTES);
+    if (match(text, text + size, "\xFF\xFE") || match(text, text + size, "\xFE\xFF"))
+        return QK_MODEL_FAIL(QK_ERR_MALFORMED, "%s: it is in UTF-16; save it as UTF-8", path);
     char *copy = malloc(size + size / 3); /* "NaN" grows by a byte */
     if (!copy) return QK_MODEL_FAIL_MEMORY();
     qk_status status = standardise(path, text, text + size, copy, &size);

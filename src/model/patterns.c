@@ -52,6 +52,8 @@ static bool skip(matcher *m, const char *text) {
     return true;
 }
 
+static bool is_in_words(char letter) { return isalnum((unsigned char)letter) || letter == '_'; }
+
 /* One character, escape or range of the pattern. */
 static bool single_admits(matcher *m, unsigned char letter, bool in_class) {
     const bool escaped = *m->at == '\\';
@@ -69,7 +71,7 @@ static bool single_admits(matcher *m, unsigned char letter, bool in_class) {
     if (tolower(own) == 'd') return (isdigit(letter) != 0) != negated;
     if (tolower(own) == 's') return (isspace(letter) != 0) != negated;
     m->bad |= tolower(own) != 'w';
-    return (isalnum(letter) || letter == '_') != negated;
+    return is_in_words((char)letter) != negated;
 }
 
 static bool admits(matcher *m, unsigned char letter) {
@@ -105,14 +107,34 @@ static places look_ahead(matcher *m, places from, bool wanted) {
     return to;
 }
 
+static places look_behind(matcher *m, places from, bool wanted) {
+    places everywhere = {0}, to = {0};
+    for (size_t at = 0; at <= m->length; at++) add(&everywhere, at);
+    m->steps_left -= (int64_t)m->length;
+    const places ends = group(m, everywhere);
+    for (size_t at = 0; take(&from, &at);)
+        if (has(&ends, at) == wanted) add(&to, at);
+    return to;
+}
+
+static places word_edges(matcher *m, places from, bool wanted) {
+    places to = {0};
+    for (size_t at = 0; take(&from, &at); m->steps_left--)
+        if (((at && is_in_words(m->name[at - 1])) != is_in_words(m->name[at])) == wanted) add(&to, at);
+    return to;
+}
+
 static places atom(matcher *m, places from) {
     places to = {0};
     const char *start = m->at;
     m->steps_left--;
     if (skip(m, "(?=") || skip(m, "(?!")) return look_ahead(m, from, start[2] == '=');
+    if (skip(m, "(?<=") || skip(m, "(?<!")) return look_behind(m, from, start[3] == '=');
+    if (skip(m, "\\b") || skip(m, "\\B")) return word_edges(m, from, start[1] == 'b');
     if (skip(m, "(?:") || skip(m, "(")) return group(m, from);
-    if (skip(m, "^") || skip(m, "$")) {
-        const size_t end = *start == '$' ? m->length : 0;
+    const bool at_start = skip(m, "^") || skip(m, "\\A");
+    if (at_start || skip(m, "$") || skip(m, "\\Z")) {
+        const size_t end = at_start ? 0 : m->length;
         if (has(&from, end)) add(&to, end);
         return to;
     }

@@ -4,7 +4,7 @@
 
 #include "model/settings.h"
 
-/* Python's re.match, less look-behind, back-references and flags, which it refuses. `where` is for messages. */
+/* Python's re.match, less back-references and flags, which it refuses. `where` is for messages. */
 qk_status qk_regex_matches(qk_settings *settings, qk_setting where, const char *regex, const char *name, bool *matches);
 
 typedef enum qk_naming {

@@ -27,13 +27,23 @@ static const char *stated_dtype(const json_t *level) {
     return dtype ? dtype : json_string_value(json_object_get(level, "torch_dtype"));
 }
 
+/* Early releases of llm-compressor use the second key. */
+static json_t *quantisation_at(const json_t *level) {
+    json_t *values = object_at(level, "quantization_config");
+    return values ? values : object_at(level, "compression_config");
+}
+
 void qk_settings_add_config(qk_settings *settings, json_t *root) {
     json_t *thinker = object_at(root, "thinker_config");
     json_t *text = object_at(thinker ? thinker : root, "text_config");
-    json_t *values = object_at(root, "quantization_config");
+    json_t *values = quantisation_at(root) ? quantisation_at(root) : quantisation_at(text);
     settings->root = root;
     settings->text.value = text ? text : root;
-    add_source(settings, CONFIG, values ? values : object_at(text, "quantization_config"));
+    add_source(settings, CONFIG, values);
+    /* ModelOpt's own file is sometimes pasted in whole, and need not name its method. */
+    json_t *pasted = object_at(values, "quantization");
+    if (pasted) json_object_update_missing(values, pasted);
+    if (json_object_get(values, "quant_algo")) settings->implied_method = "modelopt";
     const char *dtype = stated_dtype(root) ? stated_dtype(root) : stated_dtype(text);
     if (dtype && strstr(dtype, "bfloat16")) settings->dtype = settings->activation = QK_BF16;
     else if (dtype && strstr(dtype, "float16")) settings->dtype = QK_F16;
@@ -50,8 +60,18 @@ void qk_settings_add_side_file(qk_settings *settings, const qk_side_file *file, 
 const qk_side_file qk_side_files[QK_SIDE_FILES] = {
     {"quantize_config.json", "gptq"}, {"quant_config.json", "awq"}, {"hf_quant_config.json", "modelopt"}};
 
+/* Any other would be passed over in silence, for the config.json beside it. */
+static qk_status check_named_json(const qk_folder *folder) {
+    const char *name = folder->named_json;
+    if (!name || strcmp(name, CONFIG) == 0 || qk_ends_with(name, ".index.json")) return QK_OK;
+    for (int i = 0; i < QK_SIDE_FILES; i++)
+        if (strcmp(name, qk_side_files[i].name) == 0) return QK_OK;
+    return QK_MODEL_FAIL(QK_ERR_UNSUPPORTED, "%s/%s: a model's config must be named " CONFIG, folder->path, name);
+}
+
 qk_status qk_settings_read(const qk_folder *folder, qk_settings *settings) {
     json_t *root = NULL;
+    QK_TRY(check_named_json(folder));
     if (qk_folder_has(folder, CONFIG)) {
         QK_TRY(qk_json_load(folder->path, CONFIG, &root));
         qk_settings_add_config(settings, root);
@@ -62,6 +82,9 @@ qk_status qk_settings_read(const qk_folder *folder, qk_settings *settings) {
         qk_settings_add_side_file(settings, &qk_side_files[i], root);
     }
     if (root) return QK_OK;
+    if (qk_folder_has(folder, "snapshots"))
+        return QK_MODEL_FAIL(QK_ERR_NOT_FOUND, "%s: a Hugging Face cache; name one of the folders in its snapshots",
+                             folder->path);
     return QK_MODEL_FAIL(QK_ERR_NOT_FOUND, "%s: it has neither " CONFIG " nor quantize_config.json", folder->path);
 }
 

@@ -8,7 +8,17 @@ import subprocess
 from typing import Any
 
 from checkpoints import NAME, Layer, Tensor, split_into_shards, write_model, write_raw
-from formats import LLAMA, Fp4, compressed_tensors, every_format, gguf_file, gguf_string, random_blocks, write_gguf
+from formats import (
+    LLAMA,
+    Compressed,
+    Fp4,
+    compressed_tensors,
+    every_format,
+    gguf_file,
+    gguf_string,
+    random_blocks,
+    write_gguf,
+)
 from support import BAD_INPUT, DONE, TOOL, ToolTest, main
 
 
@@ -31,7 +41,8 @@ class BadCheckpoints(ToolTest):
             ({"bits": 9}, "bits is 9, but must be from 2 to 8"),
             ({"quant_method": "awq", "bits": 8}, "only 4-bit"),
             ({"bits": 6}, "must be 2, 3, 4 or 8"),
-            ({"bits": 3, "meta": {"quantizer": "gptqmodel:2"}}, "save the model as gptq_v2"),
+            ({"bits": 3, "meta": {"quantizer": "gptqmodel:6.0.3"}}, "save the model as gptq_v2"),
+            ({"bits": 3, "meta": {"quantizer": "gptqmodel"}}, "save the model as gptq_v2"),
             ({"bits": "4"}, 'bits is "4"'),
             ({"group_size": 0}, "group_size is 0"),
             ({"group_size": 1e30}, "group_size is 1e+30"),
@@ -40,7 +51,8 @@ class BadCheckpoints(ToolTest):
             ({"format": "bitblas"}, '"bitblas"'),
             ({"is_marlin_format": True}, "Marlin"),
             ({"pack_dtype": "int16"}, '"int16"'),
-            ({"dynamic": {"+:(?<=a)": {"bits": 8}}}, "pattern '(?<=a)'"),
+            ({"dynamic": {"+:(?i)a": {"bits": 8}}}, "pattern '(?i)a'"),
+            ({"dynamic": [".*down_proj"]}, "must map patterns"),
             ({"dynamic": {"[a": {}}}, "pattern '[a'"),
             ({"dynamic": {"(" * 99 + ")" * 99: {}}}, "not supported"),
             ({"quant_method": "fp8", "weight_block_size": [128]}, "two sizes"),
@@ -72,10 +84,26 @@ class BadCheckpoints(ToolTest):
             with self.subTest(phrase):
                 (self.model / "config.json").write_text(text)
                 self.refused("config.json", phrase)
+        (self.model / "config.json").write_text("{}", encoding="utf-16")
+        self.refused("config.json", "UTF-16")
         os.truncate(self.model / "config.json", 10**8 + 1)
         self.refused("config.json", "limit of 100000000")
         (self.model / "config.json").unlink()
         self.refused("neither config.json")
+        (self.model / "snapshots").mkdir()
+        self.refused("folders in its snapshots")
+
+    def test_another_config_is_not_taken_for_the_one_beside_it(self) -> None:
+        (self.model / "awq.json").write_text("{}")
+        self.refuses(["inspect", self.model / "awq.json"], "awq.json", "must be named config.json")
+
+    def test_a_download_that_has_its_size_but_not_its_bytes(self) -> None:
+        (self.model / "model.safetensors.aria2").touch()
+        self.refused("model.safetensors", "download has not finished")
+
+    def test_packed_zeros_under_a_symmetric_config(self) -> None:
+        Compressed(zero=8).write(self.model, Compressed().tensors())
+        self.refused("model.safetensors", "weight_zero_point", "symmetric")
 
     def test_other_files_in_place_of_weights(self) -> None:
         whole = self.weights.read_bytes()

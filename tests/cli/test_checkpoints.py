@@ -2,10 +2,23 @@
 
 import json
 import os
+import re
 import stat
 
 from checkpoints import NAME, Layer, Stored, Tensor, read_tensor, split_into_shards, write_model, write_tensors
-from formats import Compressed, Fp4, Fp8, every_format, gpt_oss, random_blocks, random_rows, tensors_of, write_gguf
+from formats import (
+    LLAMA,
+    LLAMA_SHAPES,
+    Compressed,
+    Fp4,
+    Fp8,
+    every_format,
+    gpt_oss,
+    random_blocks,
+    random_rows,
+    tensors_of,
+    write_gguf,
+)
 from support import VECTOR_FOLDERS, ToolTest, main, needs_vectors
 
 STYLES = ["gptq", "gptq_v2", "gptqmodel", "awq"]
@@ -28,6 +41,21 @@ class Dequant(ToolTest):
         model = Layer().write(self.folder / "model", tensors_of(layers), dynamic=rules)
         for name, layer in layers.items():
             self.check(model, layer.weights(), "--layer", name)
+
+    def test_gptqmodel_7_wraps_each_zero_of_3_bits(self) -> None:
+        layer = Layer(bits=3, n=32)
+        for quantizer in ["gptqmodel:7.0.0", ["optimum:2.0.0", "gptqmodel:10.1.0-dev"]]:
+            self.check(layer.write(self.folder / "model", meta={"quantizer": quantizer}), layer.weights())
+
+    def test_other_places_for_settings(self) -> None:
+        packed, nvfp4 = Compressed(), Fp4("modelopt")
+        for layer, config in [
+            (packed, {"compression_config": packed.settings()}),
+            (nvfp4, {"quantization_config": {"quant_algo": "NVFP4"}}),
+            (nvfp4, {"quantization_config": {"quant_method": "modelopt", "quantization": {"quant_algo": "NVFP4"}}}),
+        ]:
+            with self.subTest(config):
+                self.check(write_model(self.folder / "model", config, layer.tensors()), layer.weights())
 
     def test_mixed_formats(self) -> None:
         layers: dict[str, Stored] = {"a.1": Fp8("compressed-tensors"), "a.2": Fp4(), "b": Compressed()}
@@ -178,6 +206,42 @@ class Inspect(ToolTest):
             [["h.2", 8, 64, "uint4", 64, 256 + 16 + 4], ["h.10", 32, 256, "uint4", 64, 4096 + 256 + 64]],
         )
         self.assertRegex(self.tool("inspect", model).stdout, r"32 +256 +awq +uint4 +64 .* h\.10\n")
+
+    def implied_layers(self, settings: dict[str, object]) -> set[str]:
+        model = write_model(self.folder / "model", LLAMA | {"quantization_config": settings})
+        return {layer["name"].removeprefix("model.layers.0.") for layer in self.json("inspect", model)["layers"]}
+
+    def test_lists_of_layers(self) -> None:
+        listed = {"modules_in_block_to_quantize": [["self_attn.k_proj", "self_attn.q_proj"], ["mlp.up_proj"]]}
+        expected = {"self_attn.k_proj", "self_attn.q_proj", "mlp.up_proj"}
+        self.assertEqual(self.implied_layers(Layer().settings() | listed), expected)
+        both = {"modules_to_not_convert": ["self_attn"], "ignored_layers": ["model.layers.0.mlp.down_proj"]}
+        self.assertEqual(self.implied_layers(Fp8().settings() | both), {"mlp.gate_proj", "mlp.up_proj"})
+
+    def test_patterns_match_as_in_python(self) -> None:
+        patterns = [
+            r".*(?<!attn\.)\b\w+_proj",
+            r".*(?<=[qk]_|p_)proj\Z",
+            r"\A.*\Bp_",
+            r".*\b[ov]\B",
+            r".*p\b",
+            r".*\Aup",
+        ]
+        for pattern in patterns:
+            with self.subTest(pattern):
+                expected = {name for name in LLAMA_SHAPES if not re.match(pattern, f"model.layers.0.{name}")}
+                self.assertEqual(self.implied_layers(Layer().settings() | {"dynamic": {f"-:{pattern}": {}}}), expected)
+
+    def test_a_download_of_all_but_the_shards(self) -> None:
+        model = write_model(self.folder / "model", LLAMA | {"quantization_config": Layer().settings()})
+        (model / "model.safetensors.index.json").write_text('{"weight_map": {"a": "a.safetensors"}}')
+        (model / "spk_dict.pt").touch()
+        self.assertFalse(self.json("inspect", model)["has_weights"])
+
+    def test_gguf_under_any_name(self) -> None:
+        for name in ["sha256-6a0746a1", "M.GGUF"]:
+            path = write_gguf(self.folder / name, {"a.weight": random_blocks(2, 2, 32)})
+            self.assertEqual(self.json("inspect", path)["layers"][0]["format"], "Q4_0")
 
     def test_escapes_names(self) -> None:
         name = 'a\x1b[2J\n"é\x9b'

@@ -164,14 +164,21 @@ static qk_status describe_zeros(const qk_tensors *tensors, qk_stored_layer *laye
     return qk_layer_expect(layer, layer->tensors[QK_ZEROS], "I32", words, groups);
 }
 
+/* Early versions store zeros of 0 for a symmetric layer, but none packs them. */
+static qk_status pass_over_zeros(const qk_tensors *tensors, qk_stored_layer *layer) {
+    const qk_tensor *zeros = qk_layer_claim(layer, tensors, ".weight_zero_point");
+    if (!zeros || !qk_tensor_is(zeros, "I32") || layer->scheme.layout == QK_LAYOUT_PLAIN) return QK_OK;
+    return QK_MODEL_FAIL(QK_ERR_MALFORMED, "%s: it has %s, which disagrees with the config: its weights are symmetric",
+                         zeros->path, zeros->name);
+}
+
 static qk_status describe(const qk_tensors *tensors, qk_stored_layer *layer) {
     const qk_op_desc *desc = &layer->scheme.desc;
     QK_TRY(qk_layer_require(layer, tensors, ".weight_scale", QK_SCALES));
     if (desc->global_scales) QK_TRY(qk_layer_require(layer, tensors, ".weight_global_scale", QK_GLOBAL_SCALES));
     if (desc->weight == QK_E2M1) return qk_describe_fp4(layer);
     QK_TRY(layer->scheme.layout == QK_LAYOUT_PLAIN ? qk_describe_bytes(layer) : describe_packed(tensors, layer));
-    if (desc->zeros == QK_ZEROS_INT) QK_TRY(describe_zeros(tensors, layer));
-    else qk_layer_claim(layer, tensors, ".weight_zero_point"); /* early versions store zeros of 0 */
+    QK_TRY(desc->zeros == QK_ZEROS_INT ? describe_zeros(tensors, layer) : pass_over_zeros(tensors, layer));
     layer->tensors[QK_G_IDX] = qk_layer_claim(layer, tensors, ".weight_g_idx");
     return qk_layer_expect(layer, layer->tensors[QK_G_IDX], "I32", desc->k, 1);
 }

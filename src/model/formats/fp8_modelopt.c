@@ -12,7 +12,8 @@ static qk_status configure_fp8(qk_settings *settings, qk_stored_layer *layer) {
     layer->scheme = fp8_scheme();
     if (qk_setting_is(qk_settings_find(settings, "fmt", NULL), "e5m2")) layer->scheme.desc.weight = QK_E5M2;
     if (block.value) QK_TRY(qk_read_block_size(block, &layer->scheme.desc));
-    return qk_skip_listed(settings, qk_settings_find(settings, "modules_to_not_convert", "ignored_layers"), layer);
+    QK_TRY(qk_skip_listed(settings, qk_settings_find(settings, "modules_to_not_convert", NULL), layer));
+    return qk_skip_listed(settings, qk_settings_find(settings, "ignored_layers", NULL), layer);
 }
 
 /* A model of mixed precision lists each quantised layer with its own settings. */

@@ -2,7 +2,9 @@
  * words of zeros along N. */
 #include "model/format.h"
 
-enum { USUAL_GROUP_SIZE = 128 };
+#include <stdlib.h>
+
+enum { USUAL_GROUP_SIZE = 128, FIRST_GPTQMODEL_WITH_PLAIN_3_BITS = 7 };
 
 /* A layer's own overrides come before the model's settings. */
 static qk_setting find(const qk_settings *settings, qk_setting overrides, const char *key, const char *other_key) {
@@ -10,8 +12,20 @@ static qk_setting find(const qk_settings *settings, qk_setting overrides, const 
     return own.value ? own : qk_settings_find(settings, key, other_key);
 }
 
+/* It signs its work with meta.quantizer, which is "gptqmodel:VERSION" or a list that has that. NULL for others' work.
+ */
+static const char *gptqmodel_version(const qk_settings *settings) {
+    const json_t *quantizer = json_object_get(qk_settings_find(settings, "meta", NULL).value, "quantizer");
+    const json_t *const names[] = {quantizer, json_array_get(quantizer, 0), json_array_get(quantizer, 1)};
+    for (size_t i = 0; i < QK_COUNT_OF(names); i++) {
+        const char *found = json_is_string(names[i]) ? strcasestr(json_string_value(names[i]), "gptqmodel") : NULL;
+        if (found) return found + strcspn(found, "0123456789");
+    }
+    return NULL;
+}
+
 /* For 3 bits in version 1, early releases of GPTQModel subtract a pattern that is not 1 in each field, and later ones
- * subtract 1. Symmetric zeros are known without reading them. */
+ * subtract 1 from each, with no borrow. Symmetric zeros are known without reading them. */
 static bool zeros_are_ambiguous(const qk_scheme *scheme) {
     return scheme->layout == QK_LAYOUT_GPTQ_BORROW && scheme->desc.weight == QK_UINT3;
 }
@@ -25,9 +39,12 @@ static qk_status configure_groups(const qk_settings *settings, qk_setting overri
         return QK_SETTING_FAIL(QK_ERR_UNSUPPORTED, width, "AWQ's layout has only 4-bit weights");
     if (bits > 4 && bits < 8) return QK_SETTING_FAIL(QK_ERR_UNSUPPORTED, width, "must be 2, 3, 4 or 8");
     qk_scheme_set_unsigned(scheme, bits, symmetric);
+    if (zeros_are_ambiguous(scheme) &&
+        strtol(gptqmodel_version(settings), NULL, 10) >= FIRST_GPTQMODEL_WITH_PLAIN_3_BITS)
+        scheme->layout = QK_LAYOUT_GPTQ;
     if (zeros_are_ambiguous(scheme) && !symmetric)
         return QK_SETTING_FAIL(QK_ERR_UNSUPPORTED, width,
-                               "GPTQModel's releases store such zeros in different ways; save the model as gptq_v2");
+                               "GPTQModel before 7.0 stores such zeros in differing ways; save the model as gptq_v2");
     QK_TRY(qk_read_group_size(find(settings, overrides, "group_size", "q_group_size"), &scheme->desc.group_size));
     if (!qk_has_few_scales(&scheme->desc)) {
         /* Older quantisers write fp16 scales whatever the model's type is. */
@@ -80,17 +97,6 @@ static qk_status configure_awq(qk_settings *settings, qk_stored_layer *layer) {
     return qk_skip_listed(settings, qk_settings_find(settings, "modules_to_not_convert", NULL), layer);
 }
 
-static bool names_gptqmodel(const json_t *value) {
-    return json_is_string(value) && strcasestr(json_string_value(value), "gptqmodel");
-}
-
-/* It signs its work with meta.quantizer, which is "gptqmodel:VERSION" or a list that starts with that. */
-static bool written_by_gptqmodel(const qk_settings *settings) {
-    const json_t *quantizer = json_object_get(qk_settings_find(settings, "meta", NULL).value, "quantizer");
-    return names_gptqmodel(quantizer) || names_gptqmodel(json_array_get(quantizer, 0)) ||
-           names_gptqmodel(json_array_get(quantizer, 1));
-}
-
 static qk_status read_gptq_layout(const qk_settings *settings, qk_layout *layout) {
     const qk_setting format = qk_settings_find(settings, "checkpoint_format", "format");
     const qk_setting marlin = qk_settings_find(settings, "is_marlin_format", NULL);
@@ -100,7 +106,7 @@ static qk_status read_gptq_layout(const qk_settings *settings, qk_layout *layout
     if (qk_setting_is(format, "gptq_v2")) *layout = QK_LAYOUT_GPTQ_V2;
     else if (format.value && !qk_setting_is(format, "gptq"))
         return QK_SETTING_FAIL(QK_ERR_UNSUPPORTED, format, "only gptq and gptq_v2 are supported");
-    else if (written_by_gptqmodel(settings)) *layout = QK_LAYOUT_GPTQ_BORROW;
+    else if (gptqmodel_version(settings)) *layout = QK_LAYOUT_GPTQ_BORROW;
     return QK_OK;
 }
 
@@ -109,6 +115,8 @@ static qk_status find_overrides(qk_settings *settings, qk_stored_layer *layer, q
     const qk_setting rules = qk_settings_find(settings, "dynamic", NULL);
     const char *rule = NULL;
     json_t *values = NULL;
+    if (rules.value && !json_is_object(rules.value))
+        return QK_SETTING_FAIL(QK_ERR_MALFORMED, rules, "must map patterns to settings");
     json_object_foreach(rules.value, rule, values) {
         const bool negative = strncmp(rule, "-:", 2) == 0, has_sign = negative || strncmp(rule, "+:", 2) == 0;
         bool matches = false;
@@ -121,6 +129,18 @@ static qk_status find_overrides(qk_settings *settings, qk_stored_layer *layer, q
     return QK_OK;
 }
 
+/* Optimum may list what it quantises in each block, as lists of layers that it took together. */
+static qk_status skip_unlisted(qk_settings *settings, qk_stored_layer *layer) {
+    const qk_setting lists = qk_settings_find(settings, "modules_in_block_to_quantize", NULL);
+    bool named = !json_array_size(lists.value) || layer->role == QK_ROLE_HEAD || layer->tensors[QK_CODES];
+    for (size_t i = 0; i < json_array_size(lists.value) && !named; i++) {
+        QK_TRY(qk_settings_spend(settings, 1));
+        QK_TRY(qk_list_names(settings, qk_setting_item(lists, i), QK_NAMING_PARTS, layer->name, &named));
+    }
+    layer->scheme.dense |= !named;
+    return QK_OK;
+}
+
 static qk_status configure_gptq(qk_settings *settings, qk_stored_layer *layer) {
     qk_scheme *scheme = &layer->scheme;
     qk_setting overrides = {0};
@@ -129,6 +149,7 @@ static qk_status configure_gptq(qk_settings *settings, qk_stored_layer *layer) {
     QK_TRY(read_gptq_layout(settings, &scheme->layout));
     QK_TRY(qk_setting_bool(qk_settings_find(settings, "lm_head", NULL), &has_head));
     scheme->dense = layer->role == QK_ROLE_ROUTER || (layer->role == QK_ROLE_HEAD && !has_head);
+    QK_TRY(skip_unlisted(settings, layer));
     QK_TRY(find_overrides(settings, layer, &overrides));
     QK_TRY(qk_setting_bool(find(settings, overrides, "sym", NULL), &symmetric));
     scheme->may_reorder = true; /* AutoGPTQ's default */
