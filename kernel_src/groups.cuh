@@ -1,19 +1,6 @@
 // The scales and zeros of a lane's two channels, for one tile or for the whole row.
 #pragma once
-#include "layout.cuh"
-
-// A scale of bitsandbytes' double quantisation. `index` counts groups through the whole layer.
-DEVICE float two_level_scale(const char *table, const char *super_scales, float offset, u32 code, i64 index) {
-    return global_load<float>(table + (i64)code * 4) * global_load<float>(super_scales + index / 256 * 4) + offset;
-}
-
-DEVICE float packed_two_level_scale(const qk_packed_weights &weights, u32 code, int channel, int group) {
-    const int row = Origin{weights}.row(channel);
-    if (row < 0 || group >= weights.groups) return 0;
-    const char *start = weights.second_level;
-    return two_level_scale(start, start + SUPER_SCALES_AT, global_load<float>(start + SCALE_OFFSET_AT), code,
-                           (i64)row * weights.groups + group);
-}
+#include "two_level.cuh"
 
 // A small integer times an fp16, exactly. An unsigned one is set into the mantissa of 2^23, and then takes one fma.
 DEVICE float sub_scale(u32 code, u32 super_bits) {
@@ -27,10 +14,9 @@ template <int COUNT> struct Groups {
     Fields<SCALE_BITS, 2 * COUNT> scales;
     Fields<ZERO_BITS, 2 * COUNT> zeros;
     Supers supers;
-    float looked_up[SCALE_TYPE == Type::lut8 ? 2 * COUNT : 1];
+    float looked_up[TWO_LEVEL ? 2 * COUNT : 1]; // the reader fills these in
 
-    template <class Address>
-    DEVICE void read(const qk_packed_weights &weights, Address from, int channel, int k_tile, int group = 0) {
+    template <class Address> DEVICE void read(Address from, int channel, int group = 0) {
         const int pair = channel / 2 & (PAIRS - 1);
         if constexpr (COUNT == GROUPS) {
             scales.read(from + pair * Scales::BYTES);
@@ -40,17 +26,11 @@ template <int COUNT> struct Groups {
             zeros.read_part(from + ZEROS_AT + pair * StoredZeros::BYTES, group);
         }
         supers.read(from + SUPERS_AT + pair * Supers::BYTES);
-        if constexpr (SCALE_TYPE == Type::lut8) {
-#pragma unroll
-            for (int i = 0; i < 2 * COUNT; i++)
-                looked_up[i] = packed_two_level_scale(weights, scales[i], channel + i % 2,
-                                                      first_group(weights, k_tile) + group + i / 2);
-        }
     }
 
     DEVICE float scale(int group, int channel) const {
         const int i = 2 * group + channel;
-        if constexpr (SCALE_TYPE == Type::lut8) return looked_up[i];
+        if constexpr (TWO_LEVEL) return looked_up[i];
         else if constexpr (SUB_SCALES) return sub_scale(scales[i], supers[channel]);
         else return number_value(SCALE_TYPE, scales[i]);
     }

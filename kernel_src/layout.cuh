@@ -32,6 +32,25 @@ DEVICE int operand_k(int lane, int i, int e) { return (i / 2 * 4 + lane % 4) * E
 constexpr int CODE_WORDS = 2 * BITS, CODE_BYTES = CODE_WORDS * 4 * WARP;
 constexpr int SLICES = BITS == 8 || is_table(CODE) ? 1 : ELEMENTS, SLICE_BITS = 32 / SLICES;
 
+// The bits of a slice's four e2m1 codes are shuffled, so that each reaches its place in an fp16 in few instructions.
+constexpr bool SHUFFLED = CODE == Type::e2m1 && X_BYTES == 2;
+DEVICE constexpr int shuffled_size_at(int code) { return 9 - 3 * code; }
+DEVICE constexpr int shuffled_sign_at(int code) { return code == 0 ? 15 : code == 1 ? 12 : 16 - code; }
+
+DEVICE u32 shuffle_slice(u32 codes) {
+    u32 slice = 0;
+    for (int i = 0; i < 4; i++)
+        slice |= (codes >> 4 * i & 7) << shuffled_size_at(i) | (codes >> (4 * i + 3) & 1) << shuffled_sign_at(i);
+    return slice;
+}
+
+DEVICE u32 unshuffle_slice(u32 slice) {
+    u32 codes = 0;
+    for (int i = 0; i < 4; i++)
+        codes |= ((slice >> shuffled_size_at(i) & 7) | (slice >> shuffled_sign_at(i) & 1) << 3) << 4 * i;
+    return codes;
+}
+
 // Words are stored as [4 words][lane], so that a warp's loads have no bank conflicts; the last may be only 2 words.
 DEVICE constexpr int run_words(int word) { return smaller(CODE_WORDS - word / 4 * 4, 4); }
 DEVICE int code_word_offset(int lane, int word) {

@@ -15,19 +15,29 @@ using StripTotals = Fragment[FRAGMENTS];
 // The scales of a lane's tokens, as [fragment][token]; for block scales, those of one tile.
 struct TokenScales {
     float at[2 * FRAGMENTS];
+    float fetched[(TOKENS + WARP - 1) / WARP]; // a lane for each token, which takes far fewer loads
 
-    DEVICE void read(const qk_matmul_arguments &arguments, int token, int k_tile) {
+    DEVICE void fetch(const qk_matmul_arguments &arguments, int first_token, int lane, int k_tile) {
 #pragma unroll
-        for (int i = 0; i < 2 * FRAGMENTS; i++) {
-            const i64 row = smaller(token + i / 2 * 8 + i % 2, arguments.output.m - 1);
-            const bool present = X_BLOCK_SCALES || (X_BYTES == 1 && arguments.x_scales);
-            at[i] = present ? global_load<float>(arguments.x_scales + row * arguments.x_scale_stride + k_tile) : 1.0F;
+        for (int i = 0; i * WARP < TOKENS; i++) {
+            const i64 row = smaller(first_token + i * WARP + lane, arguments.output.m - 1);
+            const bool present = X_BLOCK_SCALES || arguments.x_scales;
+            fetched[i] =
+                present ? global_load<float>(arguments.x_scales + row * arguments.x_scale_stride + k_tile) : 1.0F;
         }
     }
 
-    // Few scales are read before the main loop, which hides the wait; many would crowd its registers.
-    template <bool BEFORE> DEVICE void read_for_rows(const qk_matmul_arguments &arguments, int token) {
-        if constexpr (!X_BLOCK_SCALES && BEFORE == (FRAGMENTS <= 4)) read(arguments, token, 0);
+    DEVICE void spread(int lane) {
+#pragma unroll
+        for (int i = 0; i < 2 * FRAGMENTS; i++)
+            at[i] = float_from_bits(from_lane((int)bits_of(fetched[i / 8]), i / 2 % 4 * 8 + lane % 4 * 2 + i % 2));
+    }
+
+    // Those for whole rows: before the main loop, which hides the wait, and after it.
+    template <bool BEFORE> DEVICE void read_for_rows(const qk_matmul_arguments &arguments, int first_token, int lane) {
+        if constexpr (X_BYTES == 2 || X_BLOCK_SCALES) return;
+        else if constexpr (BEFORE) fetch(arguments, first_token, lane, 0);
+        else spread(lane);
     }
 
     // For the strip's sum i.
@@ -35,8 +45,8 @@ struct TokenScales {
 };
 
 // Adds a run's products to the strip's sum i.
-DEVICE Sum add_run(Sum sum, Product products, const Strip &strip, int run, const TokenScales &tokens, int i) {
-    const float scale = strip.run_scale(run, i / 2 % 2);
+DEVICE Sum add_run(Sum sum, Product products, RunScales scales, const TokenScales &tokens, int i) {
+    const float scale = TILE_GROUPS > 0 ? scales.at[i / 2 % 2] : 1.0F;
     return (Sum)fused_multiply_add((float)products, X_BLOCK_SCALES ? scale * tokens.of(i) : scale, (float)sum);
 }
 

@@ -2,12 +2,25 @@
 #pragma once
 #include "decode/codes.cuh"
 
-// The fields go to their places in the wider type, subnormals too, and one multiply moves the exponent's bias.
+// Moves a code's exponent and mantissa, and its sign, from these bits of each half to their places in the wider type.
+DEVICE u32 place_fields(u32 word, int size_at, int sign_at) {
+    constexpr int AT = mantissa_bits(ACTIVATION) - mantissa_bits(CODE);
+    constexpr u32 SIZE = low_bits(BITS - 1) << AT, SIGN = 0x8000;
+    const int size_shift = AT - size_at, sign_shift = 15 - sign_at;
+    if (size_shift == sign_shift) return word << sign_shift & twice(SIZE | SIGN);
+    // One multiply makes both shifts, where the unwanted copies then carry into neither field.
+    if (SHUFFLED && size_shift >= 0 && (ACTIVATION == Type::f16 || sign_shift != 1))
+        return (word & twice(7 << size_at | 1 << sign_at)) * ((1U << size_shift) + (1U << sign_shift)) &
+               twice(SIZE | SIGN);
+    return and_xor(word << sign_shift, twice(SIGN), shift_left(word, size_shift) & twice(SIZE));
+}
+
+// That keeps subnormals too, and one multiply moves the exponent's bias.
 DEVICE u32 decode_narrow_floats(CodeField field) {
-    constexpr int AT = mantissa_bits(ACTIVATION) - mantissa_bits(CODE), BIAS = exponent_bias(ACTIVATION);
-    const u32 size = shift_left(field.word, AT - field.at) & twice(low_bits(BITS - 1) << AT);
-    const u32 placed = and_xor(field.word << (16 - BITS - field.at), twice(0x8000), size);
-    return pair_multiply<ACTIVATION>(placed, twice((2 * BIAS - exponent_bias(CODE)) << mantissa_bits(ACTIVATION)));
+    constexpr u32 REBIAS = twice((2 * exponent_bias(ACTIVATION) - exponent_bias(CODE)) << mantissa_bits(ACTIVATION));
+    const int size_at = SHUFFLED ? shuffled_size_at(field.at / 4) : field.at;
+    const int sign_at = SHUFFLED ? shuffled_sign_at(field.at / 4) : field.at + BITS - 1;
+    return pair_multiply<ACTIVATION>(place_fields(field.word, size_at, sign_at), REBIAS);
 }
 
 template <Type FP8> DEVICE u32 fp8_to_f16(CodeField field) {

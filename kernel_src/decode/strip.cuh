@@ -41,7 +41,12 @@ struct WeightTerms {
 // Four lanes have the same channels. Where terms are many and take work, each works out a quarter of them.
 constexpr bool READY_TERMS =
     !FLOAT_ZEROS && (SCALE_TYPE == ACTIVATION || (SCALE_TYPE == Type::e4m3 && ACTIVATION == Type::f16 && HAS_FP8));
-constexpr bool SHARE_TERMS = SCALE_WEIGHTS && GROUPS >= (SCALE_TYPE == Type::lut8 ? 2 : 4) && !READY_TERMS;
+constexpr bool SHARE_TERMS = SCALE_WEIGHTS && GROUPS >= (TWO_LEVEL ? 2 : 4) && !READY_TERMS;
+
+using RunScales = Vector<float, 2>; // by channel
+
+// These are read a step at a time: the registers of later steps may still be in a running wgmma's use.
+constexpr bool CODES_ARE_OPERANDS = X_BYTES == 1 && BITS == 8;
 
 // A lane's share of one strip, in registers, as it moves along K.
 struct Strip {
@@ -50,23 +55,41 @@ struct Strip {
     Groups<GROUPS> groups;
     WeightTerms terms, own_terms[(GROUPS + 3) / 4];
     RowFactors row;
+    NearSupers supers;
+    SharedAddress codes_at;
     int lane, channel;
 
-    // Reads what holds for the whole row.
-    DEVICE void start(const qk_packed_weights &weights, int strip, int own_lane) {
+    // Reads what holds for the whole row, or for many tiles from this one on.
+    DEVICE void start(const qk_packed_weights &weights, int strip, int own_lane, int k_tile) {
         lane = own_lane;
         channel = lane_channel(strip, lane);
         row = row_factors(weights, channel);
-        if constexpr (TILE_GROUPS == 0) groups.read(weights, weights.rows + (i64)strip * GROUP_BYTES, channel, 0);
+        if constexpr (TILE_GROUPS == 0) groups.read(weights.rows + (i64)strip * GROUP_BYTES, channel);
+        else if constexpr (TWO_LEVEL) supers.read(weights, channel, first_group(weights, k_tile));
+#pragma unroll
+        for (int c = 0; TWO_LEVEL && TILE_GROUPS == 0 && c < 2; c++)
+            groups.looked_up[c] = packed_two_level_scale(weights, groups.scales[c], channel + c, 0);
+    }
+
+    template <int COUNT>
+    DEVICE void read_groups(const qk_packed_weights &weights, Groups<COUNT> &into, int k_tile, int group) const {
+        into.read(codes_at + CODE_BYTES, channel, group);
+#pragma unroll
+        for (int i = 0; TWO_LEVEL && i < 2 * COUNT; i++)
+            into.looked_up[i] = supers.scale(weights, scale_table_entry(into.scales[i]), i % 2,
+                                             first_group(weights, k_tile) + group + i / 2);
     }
 
     DEVICE void read(const qk_packed_weights &weights, SharedAddress from, int k_tile) {
-        codes.read(from, lane);
-        if constexpr (TILE_GROUPS > 0) groups.read(weights, from + CODE_BYTES, channel, k_tile);
+        codes_at = from;
+        if constexpr (!CODES_ARE_OPERANDS) codes.read(from, lane);
+        if (TWO_LEVEL && TILE_GROUPS > 0 && first_group(weights, k_tile) + GROUPS > supers.end)
+            supers.read(weights, channel, first_group(weights, k_tile));
+        if constexpr (TILE_GROUPS > 0) read_groups(weights, groups, k_tile, 0);
 #pragma unroll
         for (int i = 0; SHARE_TERMS && 4 * i < GROUPS; i++) {
             Groups<1> own;
-            own.read(weights, from + CODE_BYTES, channel, k_tile, 4 * i + lane % smaller(GROUPS, 4));
+            read_groups(weights, own, k_tile, 4 * i + lane % smaller(GROUPS, 4));
             own_terms[i].set(own, 0, row);
         }
     }
@@ -92,6 +115,7 @@ struct Strip {
 
     // Steps are decoded in order.
     DEVICE void decode(int step, u32 (&operand)[4]) {
+        if constexpr (CODES_ARE_OPERANDS) codes.read_run<4>(codes_at, lane, 4 * step);
         if (SCALE_WEIGHTS && step % GROUP_STEPS == 0) enter_group(step / GROUP_STEPS);
 #pragma unroll
         for (int r = 0; r < 4; r++) {
@@ -101,7 +125,7 @@ struct Strip {
     }
 
     // What the sums of a run must be multiplied by.
-    DEVICE float run_scale(int run, int c) const { return TILE_GROUPS > 0 ? groups.scale(run, c) : 1.0F; }
+    DEVICE RunScales run_scales(int run) const { return {{groups.scale(run, 0), groups.scale(run, 1)}}; }
 
     // And the final sums.
     DEVICE float row_scale(int c) const {

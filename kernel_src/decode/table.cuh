@@ -1,10 +1,13 @@
 // Table codes to 16-bit floats, through pairs at the start of shared memory.
 #pragma once
 #include "decode/codes.cuh"
+#include "two_level.cuh"
 
 // A table with more entries than there are banks has a copy for each lane, so look-ups never conflict.
 constexpr int ENTRY_SHIFT = TABLE_ENTRIES > WARP ? 7 : 2;
-constexpr int TABLE_BYTES = ((TABLE_ENTRIES << ENTRY_SHIFT) + 1023) / 1024 * 1024;
+// The table of two-level scales follows it.
+constexpr int SCALE_TABLE_AT = ((TABLE_ENTRIES << ENTRY_SHIFT) + 1023) / 1024 * 1024;
+constexpr int TABLE_BYTES = SCALE_TABLE_AT + (TWO_LEVEL ? 1024 : 0);
 
 // Each of `threads` threads calls it, and all must then synchronise.
 template <int THREADS> DEVICE void fill_table(const qk_packed_weights &weights, int thread) {
@@ -17,7 +20,11 @@ template <int THREADS> DEVICE void fill_table(const qk_packed_weights &weights, 
         for (int w = 0; w < WORDS; w++) copies.at[w] = pair_from_floats<ACTIVATION>(values.at[0], values.at[1]);
         shared_store(shared_base() + i * 4 * WORDS, copies);
     }
+    for (int at = thread * 16; TWO_LEVEL && at < 1024; at += THREADS * 16)
+        shared_store(shared_base() + SCALE_TABLE_AT + at, global_load<Vector<u32, 4>>(weights.second_level + at));
 }
+
+DEVICE float scale_table_entry(u32 code) { return shared_load<float>(shared_base() + SCALE_TABLE_AT + code * 4); }
 
 DEVICE u32 look_up(u32 word, int at, int lane) {
     const u32 copy = TABLE_ENTRIES > WARP ? lane * 4 : 0;

@@ -21,7 +21,8 @@ struct Warp {
     DEVICE void read_rows_and_table() {
 #pragma unroll
         for (int s = 0; s < STRIPS; s++)
-            multiplier.strips[s].start(arguments.weights, existing_strip(arguments.weights, first_strip + s), lane);
+            multiplier.strips[s].start(arguments.weights, existing_strip(arguments.weights, first_strip + s), lane,
+                                       place.k_tile);
         if constexpr (TABLE_BYTES > 0) {
             fill_table<QK_THREADS>(arguments.weights, thread_index());
             block_sync();
@@ -52,13 +53,16 @@ struct Warp {
         }
         let_next_kernel_start();
         if (!arguments.overlap) read_rows_and_table();
-        multiplier.token_scales.read_for_rows<true>(arguments, place.lane_token(lane));
+        multiplier.token_scales.read_for_rows<true>(arguments, place.token, lane);
         if constexpr (!LATE_PAIRS) start_pairs();
     }
 
     DEVICE void multiply_tile(const Ring &ring, int step, int stage) {
         const int k_tile = place.k_tile + step * K_WARPS + team;
-        if constexpr (X_BLOCK_SCALES) multiplier.token_scales.read(arguments, place.lane_token(lane), k_tile);
+        if constexpr (X_BLOCK_SCALES) {
+            multiplier.token_scales.fetch(arguments, place.token, lane, k_tile);
+            multiplier.token_scales.spread(lane);
+        }
 #pragma unroll
         for (int s = 0; s < STRIPS; s++)
             multiplier.strips[s].read(arguments.weights, ring.weights(stage) + s * STRIP_BYTES, k_tile);
@@ -84,7 +88,7 @@ struct Warp {
             stage = stage + 1 == STAGES ? 0 : stage + 1;
         }
         if constexpr (LATE_PAIRS) start_pairs();
-        multiplier.token_scales.read_for_rows<false>(arguments, place.lane_token(lane));
+        multiplier.token_scales.read_for_rows<false>(arguments, place.token, lane);
 #pragma unroll
         for (int s = 0; s < STRIPS; s++)
             total_strip(multiplier.sums[s], multiplier.strips[s], multiplier.token_scales, arguments.scalar, totals[s]);

@@ -37,8 +37,8 @@ struct Multiplier {
             for (int i = 4 * f; i < 4 * f + 4; i++) {
                 if constexpr (SUM_RUNS == 0) sums[s][i] = (Sum)products[i % 4];
                 else
-                    sums[s][i] =
-                        add_run(sums[s][i], products[i % 4], strips[s], (batch + first) / RUN, token_scales, i);
+                    sums[s][i] = add_run(sums[s][i], products[i % 4], strips[s].run_scales((batch + first) / RUN),
+                                         token_scales, i);
             }
         }
     }

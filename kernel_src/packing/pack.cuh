@@ -20,7 +20,7 @@ struct Packer {
                 const int row = origin.row(lane_channel(strip, lane) + i % 2);
                 return checkpoint.code(row, origin.k(k_tile * QK_TILE_K + operand_k(lane, i, e))) ^ CODE_FLIP;
             });
-            bits |= part << slice * SLICE_BITS;
+            bits |= (SHUFFLED ? shuffle_slice(part) : part) << slice * SLICE_BITS;
         }
         return bits;
     }
@@ -86,7 +86,7 @@ struct Packer {
             const int group = origin.group(packed_group);
             if (group < 0) continue;
             const u32 bits = checkpoint.scale(row, group);
-            const float scale = SCALE_TYPE != Type::lut8
+            const float scale = !TWO_LEVEL
                                     ? number_value(SCALE_TYPE, bits)
                                     : two_level_scale(source.scale_table, source.super_scales, arguments.scale_offset,
                                                       bits, (i64)row * source.groups + group);
@@ -111,7 +111,7 @@ struct Packer {
     }
 
     DEVICE u32 word(const char *at) const {
-        if (SCALE_TYPE == Type::lut8 && at >= weights.second_level) return second_level_word(at - weights.second_level);
+        if (TWO_LEVEL && at >= weights.second_level) return second_level_word(at - weights.second_level);
         if (is_table(CODE) && at >= weights.table) return bits_of(table_value((int)(at - weights.table) / 4));
         if (TILE_GROUPS == 0 && at >= weights.rows)
             return group_word((int)((at - weights.rows) / GROUP_BYTES), 0, (int)((at - weights.rows) % GROUP_BYTES));

@@ -22,7 +22,9 @@ struct PackedWeight {
         using Slice = Either<SLICES == 1, u32, Either<SLICES == 2, u16, u8>>;
         const i64 first = (i64)(SLICES > 1 ? i : i * ELEMENTS + e) * BITS;
         return CODE_FLIP ^ extract_bits<Slice>(first, BITS, [&](i64 word) {
-                   return global_load<Slice>(strip() + code_word_offset(lane, (int)word) + e % SLICES * sizeof(Slice));
+                   const u32 slice =
+                       global_load<Slice>(strip() + code_word_offset(lane, (int)word) + e % SLICES * sizeof(Slice));
+                   return SHUFFLED ? unshuffle_slice(slice) : slice;
                });
     }
 
@@ -50,7 +52,7 @@ struct PackedWeight {
     }
 
     DEVICE float scale_value(u32 bits, int which) const {
-        if (SCALE_TYPE == Type::lut8) return packed_two_level_scale(weights, bits, channel, k / weights.group_size);
+        if (TWO_LEVEL) return packed_two_level_scale(weights, bits, channel, k / weights.group_size);
         return SUB_SCALES ? sub_scale(bits, super(which)) : number_value(SCALE_TYPE, bits);
     }
 

@@ -8,23 +8,25 @@
 DEVICE u64 x_descriptor(SharedAddress slab) { return 1ULL << 62 | 64ULL << 32 | 1ULL << 16 | (slab >> 4 & 0x3fff); }
 
 struct Consumer {
-    static constexpr int HALF = TILE_STEPS / 2;
+    static constexpr int HALF = TILE_STEPS / 2, RUN = TILE_STEPS / GROUPS, AT_ONCE = smaller(RUN, HALF);
     const qk_matmul_arguments &arguments;
     const BlockPlace &place;
     const Ring &ring;
     int warp, lane;
 
+    RingPosition at = {};
+    int previous_stage = -1;
     Strip strips[STRIPS] = {};
     TokenScales token_scales = {};
     u32 operands[TILE_STEPS][STRIPS][4] = {};
     StripSums sums[STRIPS] = {};
-    Product products[STRIPS][4 * FRAGMENTS] = {}; // of a run, where sums are scaled
+    Product products[STRIPS][4 * FRAGMENTS] = {}; // of the last run, where sums are scaled
+    RunScales run_scales[STRIPS] = {};
 
     // Among the block's strips. A warpgroup's four warps must share a tile.
     DEVICE int strip_of(int s) const { return (warp / 4 * STRIPS + s) * QK_TILE_STRIPS + warp % 4; }
 
-    // Decodes COUNT steps and starts to multiply them. The product of step `fresh` replaces what `into` held.
-    template <int COUNT, class Sums> DEVICE void start_steps(int first, int fresh, u64 x, Sums &into) {
+    template <int COUNT> DEVICE void decode_steps(int first) {
 #pragma unroll
         for (int i = 0; i < COUNT * STRIPS; i++) {
             u32(&operand)[4] = operands[first + i / STRIPS][i % STRIPS];
@@ -32,6 +34,11 @@ struct Consumer {
 #pragma unroll
             for (int r = 0; r < 4; r++) pin(operand[r]);
         }
+    }
+
+    // The product of step `fresh` replaces what `into` held.
+    template <int COUNT, class Sums> DEVICE void start_steps(int first, int fresh, Sums &into) {
+        const u64 x = x_descriptor(ring.x(0)) + (u64)(u32)at.stage * (X_TILE_BYTES / 16);
         wgmma_fence();
 #pragma unroll
         for (int i = 0; i < COUNT * STRIPS; i++) {
@@ -49,58 +56,92 @@ struct Consumer {
         for (int i = 0; i < STRIPS * 4 * FRAGMENTS; i++) pin(into[i % STRIPS][i / STRIPS]);
     }
 
-    DEVICE void release(int stage) const {
-        if (lane == 0) barrier_arrive(ring.empty(stage));
+    // Once the last wgmma that read the stage has ended.
+    DEVICE void release_previous() const {
+        if (lane == 0 && previous_stage >= 0) barrier_arrive(ring.empty(previous_stage));
     }
 
-    // Leaves the second half running.
-    template <class Sums> DEVICE void add_tile(u64 x, int previous_stage, Sums &into) {
-        start_steps<HALF>(0, -1, x, into);
-        wgmma_wait<1>();
-        // Only now has the last wgmma of the previous stage finished reading x.
-        if (previous_stage >= 0) release(previous_stage);
-        start_steps<HALF>(HALF, -1, x, into);
-        // Bytes need no decoding, so the compiler makes the codes' registers the operands, and would load the next
-        // tile into them while they are in use.
-        constexpr bool UNDECODED = X_BYTES == 1 && BITS == 8;
-        wgmma_wait<UNDECODED ? 0 : 1>();
+    DEVICE void open_tile(int k_tile) {
+        barrier_wait(ring.full(at.stage), at.parity);
+#pragma unroll
+        for (int s = 0; s < STRIPS; s++)
+            strips[s].read(arguments.weights, ring.weights(at.stage) + strip_of(s) * STRIP_BYTES, k_tile);
     }
 
-    // Other warpgroups keep the tensor cores busy while this one scales.
-    DEVICE void add_scaled_tile(u64 x, int stage) {
-        constexpr int RUN = TILE_STEPS / GROUPS, AT_ONCE = smaller(RUN, HALF);
+    DEVICE void close_tile() {
+        previous_stage = at.stage;
+        at.advance(ring.stages);
+    }
+
+    template <class Sums> DEVICE void add_tiles(Sums &into) {
+#pragma unroll 1
+        for (int k_tile = place.k_tile; k_tile < place.k_tile + place.k_tiles; k_tile++) {
+            open_tile(k_tile);
 #pragma unroll
-        for (int run = 0; run < SUM_RUNS; run++) {
-#pragma unroll
-            for (int j = 0; j < RUN; j += AT_ONCE) start_steps<AT_ONCE>(run * RUN + j, run * RUN, x, products);
-            finish_steps(products);
-            if (run == SUM_RUNS - 1) release(stage);
-#pragma unroll
-            for (int j = 0; j < STRIPS * 4 * FRAGMENTS; j++) {
-                const int s = j % STRIPS, i = j / STRIPS;
-                sums[s][i] = add_run(sums[s][i], products[s][i], strips[s], run, token_scales, i);
+            for (int first = 0; first < TILE_STEPS; first += HALF) {
+                decode_steps<HALF>(first);
+                start_steps<HALF>(first, -1, into);
+                wgmma_wait<1>();
+                if (first == 0) release_previous();
             }
+            close_tile();
         }
+        finish_steps(into);
+    }
+
+    DEVICE void add_last_run() {
+#pragma unroll
+        for (int j = 0; j < STRIPS * 4 * FRAGMENTS; j++) {
+            const int s = j % STRIPS, i = j / STRIPS;
+            sums[s][i] = add_run(sums[s][i], products[s][i], run_scales[s], token_scales, i);
+            pin(sums[s][i]);
+        }
+    }
+
+    // Its first steps have been decoded.
+    DEVICE void start_run(int run, int k_tile) {
+        finish_steps(products);
+        if (run == 0) release_previous();
+        if (X_BLOCK_SCALES && run == 1 % GROUPS) token_scales.spread(lane);
+        add_last_run();
+        start_steps<AT_ONCE>(run * RUN, run * RUN, products);
+#pragma unroll
+        for (int s = 0; s < STRIPS; s++) run_scales[s] = strips[s].run_scales(run);
+        if (X_BLOCK_SCALES && run == 0) token_scales.fetch(arguments, place.token, lane, k_tile);
+        if constexpr (RUN > HALF) {
+            decode_steps<HALF>(HALF);
+            start_steps<HALF>(HALF, -1, products);
+            wgmma_wait<1>();
+        }
+    }
+
+    // A run's products join the sums only once the next run has been decoded, which hides the wait for them. That
+    // wait starts the loop's body, as ptxas would lift it above any decoding that stood there before it.
+    DEVICE void add_scaled_tiles() {
+        open_tile(place.k_tile);
+        decode_steps<AT_ONCE>(0);
+#pragma unroll 1
+        for (int k_tile = place.k_tile;;) {
+#pragma unroll
+            for (int run = 0; run < SUM_RUNS; run++) {
+                if (run > 0) decode_steps<AT_ONCE>(run * RUN);
+                start_run(run, k_tile);
+            }
+            close_tile();
+            if (++k_tile == place.k_tile + place.k_tiles) break;
+            open_tile(k_tile);
+            decode_steps<AT_ONCE>(0);
+        }
+        finish_steps(products);
+        if (X_BLOCK_SCALES && GROUPS == 1) token_scales.spread(lane);
+        add_last_run();
     }
 
     DEVICE void multiply(StripTotals (&totals)[STRIPS]) {
-        token_scales.read_for_rows<true>(arguments, place.lane_token(lane));
-        RingPosition at;
-        int previous_stage = -1;
-#pragma unroll 1
-        for (int k_tile = place.k_tile; k_tile < place.k_tile + place.k_tiles; k_tile++) {
-            if constexpr (X_BLOCK_SCALES) token_scales.read(arguments, place.lane_token(lane), k_tile);
-            barrier_wait(ring.full(at.stage), at.parity);
-#pragma unroll
-            for (int s = 0; s < STRIPS; s++)
-                strips[s].read(arguments.weights, ring.weights(at.stage) + strip_of(s) * STRIP_BYTES, k_tile);
-            if constexpr (SUM_RUNS > 0) add_scaled_tile(x_descriptor(ring.x(at.stage)), at.stage);
-            else add_tile(x_descriptor(ring.x(at.stage)), previous_stage, sums);
-            previous_stage = at.stage;
-            at.advance(ring.stages);
-        }
-        if constexpr (SUM_RUNS == 0) finish_steps(sums);
-        token_scales.read_for_rows<false>(arguments, place.lane_token(lane));
+        token_scales.read_for_rows<true>(arguments, place.token, lane);
+        if constexpr (SUM_RUNS > 0) add_scaled_tiles();
+        else add_tiles(sums);
+        token_scales.read_for_rows<false>(arguments, place.token, lane);
 #pragma unroll
         for (int s = 0; s < STRIPS; s++) total_strip(sums[s], strips[s], token_scales, arguments.scalar, totals[s]);
     }

@@ -21,7 +21,7 @@ DEVICE void consume(Consumer &consumer, const ClusterSum &cluster) {
 #pragma unroll
     for (int s = 0; s < STRIPS; s++) {
         const int strip = existing_strip(arguments.weights, consumer.place.strip + consumer.strip_of(s));
-        consumer.strips[s].start(arguments.weights, strip, lane);
+        consumer.strips[s].start(arguments.weights, strip, lane, consumer.place.k_tile);
         shares[s] = cluster.share_of(consumer.strip_of(s), lane);
     }
     if constexpr (TABLE_BYTES > 0) prepare_table(arguments.weights, consumer.ring);

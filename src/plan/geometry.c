@@ -75,7 +75,8 @@ bool qk_may_scale_sums(const qk_problem *problem) {
 
 int qk_table_bytes(const qk_problem *problem) {
     const int entries = qk_packing_of(problem).table_entries;
-    return (int)qk_round_up(entries * (entries > WARP ? WARP * INT64_C(4) : 4), 1024);
+    const int scale_table = problem->scale_type == QK_LUT8 ? 1024 : 0;
+    return (int)qk_round_up(entries * (entries > WARP ? WARP * INT64_C(4) : 4), 1024) + scale_table;
 }
 
 int qk_stage_bytes(const qk_problem *problem, const qk_tiling *tiling) {
@@ -148,7 +149,7 @@ static bool is_power_of_two_up_to(int value, int most) { return value >= 1 && va
 
 static const char *tiling_fault(const qk_problem *problem, const qk_tiling *tiling) {
     if (tiling->tokens < 8 || tiling->tokens > 256 || tiling->tokens % 8) return "tokens must be 8, 16, ... or 256";
-    if (!is_power_of_two_up_to(tiling->strips, QK_TILE_STRIPS)) return "strips must be 1, 2 or 4";
+    if (tiling->strips < 1 || tiling->strips > QK_TILE_STRIPS) return "strips must be from 1 to 4";
     if (thread_sums(tiling) > 128) return "a thread has room for 128 sums";
     if (tiling->scale_on_sums ? !qk_may_scale_sums(problem) : qk_must_scale_sums(problem))
         return "the format's scales cannot be applied that way";
