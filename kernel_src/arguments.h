@@ -54,6 +54,7 @@ typedef struct qk_matmul_arguments {
     int x_scale_stride; /* from token to token */
     int split;          /* consecutive blocks that share K */
     int stages;         /* of the wgmma loop's ring */
+    int places;         /* the blocks that there would be if none were persistent */
     int m_tiles;        /* token tiles; with experts, the most that there can be */
     int m_group;        /* token tiles that run together, so that they find the weights in L2 */
     int overlap;        /* the launch may start before earlier kernels end */

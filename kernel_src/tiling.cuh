@@ -18,13 +18,13 @@ struct BlockPlace {
     int k_tile, k_tiles;
 
     // Blocks are numbered by rank, then token tile within an m_group, then channels, then m_group.
-    DEVICE explicit BlockPlace(const qk_matmul_arguments &arguments) {
-        const u32 split = arguments.split, m_group = arguments.m_group, index = block_index() / split;
+    DEVICE BlockPlace(const qk_matmul_arguments &arguments, u32 block) {
+        const u32 split = arguments.split, m_group = arguments.m_group, index = block / split;
         const u32 columns = (arguments.weights.n_tiles * QK_TILE_STRIPS + BLOCK_STRIPS - 1) / BLOCK_STRIPS;
         const u32 rows = arguments.m_tiles;
         const u32 first_row = index / (columns * m_group) * m_group, within = index - first_row * columns;
         const u32 group_rows = smaller((int)m_group, (int)(rows - first_row));
-        rank = (int)(block_index() - index * split);
+        rank = (int)(block - index * split);
         token = (int)(first_row + within % group_rows) * TOKENS;
         strip = (int)(within / group_rows) * BLOCK_STRIPS;
         k_tile = (int)((u32)(rank * arguments.weights.k_tiles) / split);
@@ -49,8 +49,8 @@ DEVICE void move_to_expert(qk_matmul_arguments &arguments, ExpertSpan span) {
 
 // Calls work(arguments, place) if this block has any. With experts, its arguments are those of a plain product that
 // has its expert's weights and ends with that expert's rows.
-template <class Work> DEVICE void with_block_place(const qk_matmul_arguments &arguments, Work work) {
-    BlockPlace place(arguments);
+template <class Work> DEVICE void with_block_place(const qk_matmul_arguments &arguments, u32 block, Work work) {
+    BlockPlace place(arguments, block);
     if constexpr (EXPERTS) {
         wait_for_earlier_kernels();
         const ExpertSpan span = find_expert_tile<TOKENS>(arguments.expert_rows, arguments.output.m,

@@ -137,7 +137,7 @@ struct Warp {
 };
 
 KERNEL(qk_matmul_arguments, QK_THREADS, QK_RESIDENT_BLOCKS) {
-    with_block_place(arguments, [](const qk_matmul_arguments &own, const BlockPlace &place) {
+    with_block_place(arguments, block_index(), [](const qk_matmul_arguments &own, const BlockPlace &place) {
         Warp warp(own, place);
         warp.multiply();
         if constexpr (K_WARPS == 1) warp.store_own_sums();

@@ -72,11 +72,12 @@ struct Loader {
     DEVICE void load_x(const Ring &ring, int step, int stage) const {
         const int k = step * K_WARPS * QK_TILE_K;
         const char *from = x + (i64)k * X_BYTES;
-        const int bytes = k < k_left ? smaller(k_left - k, CHUNK_BYTES / X_BYTES) * X_BYTES : 0;
+        // K is a multiple of 8, so only bytes can end within a chunk.
+        const int bytes = k >= k_left ? 0 : X_BYTES == 2 ? CHUNK_BYTES : smaller(k_left - k, CHUNK_BYTES);
 #pragma unroll
-        for (int r = 0; r < TOKENS; r += ROWS_AT_ONCE)
+        for (int r = 0; r < TOKENS; r += ROWS_AT_ONCE, from += ROWS_AT_ONCE * x_row_bytes)
             if (r < rows_left)
-                async_copy_part(ring.x(stage) + x_chunk_offset(row + r % 8, chunk) + r / 8 * 8 * X_ROW_BYTES,
-                                from + r * x_row_bytes, bytes);
+                async_copy_part(ring.x(stage) + x_chunk_offset(row + r % 8, chunk) + r / 8 * 8 * X_ROW_BYTES, from,
+                                bytes);
     }
 };

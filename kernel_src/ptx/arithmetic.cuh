@@ -11,6 +11,12 @@ DEVICE u32 and_xor(u32 value, u32 mask, u32 bits) {
 // Each of the selector's four nibbles picks a byte: 0 to 3 from `low`, 4 to 7 from `high`.
 DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) { return __byte_perm(low, high, selector); }
 
+// `sum` plus the products of the four unsigned bytes of `a` with those of `b`.
+DEVICE u32 add_byte_products(u32 a, u32 b, u32 sum) {
+    asm("dp4a.u32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+    return sum;
+}
+
 // One half of a pair, twice. In this form the compiler folds it into the instruction that uses it.
 DEVICE u32 both_halves(u32 pair, int half) {
     if (half == 0) asm("{.reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {low, low};}" : "+r"(pair));

@@ -12,9 +12,9 @@ struct Consumer {
     const qk_matmul_arguments &arguments;
     const BlockPlace &place;
     const Ring &ring;
+    RingPosition &at;
     int warp, lane;
 
-    RingPosition at = {};
     int previous_stage = -1;
     Strip strips[STRIPS] = {};
     TokenScales token_scales = {};
@@ -141,6 +141,7 @@ struct Consumer {
         token_scales.read_for_rows<true>(arguments, place.token, lane);
         if constexpr (SUM_RUNS > 0) add_scaled_tiles();
         else add_tiles(sums);
+        if constexpr (QK_PERSISTENT) release_previous();
         token_scales.read_for_rows<false>(arguments, place.token, lane);
 #pragma unroll
         for (int s = 0; s < STRIPS; s++) total_strip(sums[s], strips[s], token_scales, arguments.scalar, totals[s]);

@@ -13,72 +13,118 @@ DEVICE void prepare_table(const qk_packed_weights &weights, const Ring &ring) {
     barrier_wait(ring.table_filled(), 0);
 }
 
-DEVICE void consume(Consumer &consumer, const ClusterSum &cluster) {
-    const qk_matmul_arguments &arguments = consumer.arguments;
-    const int lane = consumer.lane, token = consumer.place.lane_token(lane);
-    OutputPair pairs[STRIPS];
-    ClusterSum::Share shares[STRIPS];
-#pragma unroll
-    for (int s = 0; s < STRIPS; s++) {
-        const int strip = existing_strip(arguments.weights, consumer.place.strip + consumer.strip_of(s));
-        consumer.strips[s].start(arguments.weights, strip, lane, consumer.place.k_tile);
-        shares[s] = cluster.share_of(consumer.strip_of(s), lane);
+// What stays the same from one of a block's places to the next.
+struct Block {
+    const void *x_map;
+    const Ring ring;
+    const ClusterSum cluster;
+    const int warp, lane;
+    RingPosition at = {};
+    bool started = false;
+
+    DEVICE explicit Block(const qk_matmul_arguments &arguments)
+        : x_map(arguments.x_map), ring(arguments.stages),
+          cluster(ring, arguments.split, (int)(block_index() % (u32)arguments.split)),
+          warp(warp_uniform(thread_index() / WARP) & 31), lane(thread_index() & (WARP - 1)) {}
+
+    DEVICE void init_barriers() const {
+        if (warp == N_WARPS) {
+            if (lane == 0) tensor_map_prefetch(x_map);
+            ring.init_barriers(lane);
+            if (lane == 0 && cluster.split > 1) cluster.init_barrier();
+            barrier_publish();
+        }
+        block_sync();
+        if (cluster.split > 1 && (warp >= N_WARPS || !ClusterSum::IN_RING)) cluster_arrive();
     }
-    if constexpr (TABLE_BYTES > 0) prepare_table(arguments.weights, consumer.ring);
-    wait_for_earlier_kernels();
-    const auto start_pairs = [&] {
+
+    template <class Work> DEVICE void for_each_place(const qk_matmul_arguments &arguments, Work work) {
+        u32 block = block_index();
+#pragma unroll 1
+        do {
+            with_block_place(arguments, block, [&](const qk_matmul_arguments &own, const BlockPlace &place) {
+                work(own, place);
+                started = true;
+            });
+            block += block_count();
+        } while (QK_PERSISTENT && block < (u32)arguments.places);
+    }
+
+    DEVICE void produce(const qk_matmul_arguments &arguments, const BlockPlace &place) {
+        if (lane == 0) {
+            const Producer producer = {arguments, place, ring, x_map};
+            if (!started) producer.load_first_weights(at);
+            if (!started) wait_for_earlier_kernels();
+            producer.load_from(started ? 0 : producer.first_steps(), at);
+        }
+        warp_sync();
+    }
+
+    DEVICE void start_consuming(const qk_matmul_arguments &arguments, const BlockPlace &place) const {
+        if constexpr (TABLE_BYTES > 0) prepare_table(arguments.weights, ring);
+        wait_for_earlier_kernels();
+        if (warp == 0 && lane == 0) {
+            Producer{arguments, place, ring, x_map}.load_first_x();
+            // Any sooner, and the blocks of several later kernels crowd onto the SMs that happen to be free.
+            let_next_kernel_start();
+        }
+        warp_sync();
+    }
+
+    DEVICE void store_cluster_sums(const Consumer &consumer, const OutputPair (&pairs)[STRIPS],
+                                   const StripTotals (&totals)[STRIPS]) const {
+        ClusterSum::Share shares[STRIPS];
+        if constexpr (ClusterSum::IN_RING) cluster_arrive();
+#pragma unroll
+        for (int s = 0; s < STRIPS; s++) shares[s] = cluster.share_of(consumer.strip_of(s), lane);
+        cluster_wait();
+#pragma unroll
+        for (int s = 0; s < STRIPS; s++) cluster.send(shares[s], totals[s]);
+        barrier_wait(cluster.arrived, 0);
 #pragma unroll
         for (int s = 0; s < STRIPS; s++)
-            pairs[s].start(arguments.output, lane_channel(consumer.place.strip + consumer.strip_of(s), lane));
-    };
-    // Large tiles have no registers to keep the bias in through the loop, and no need to hide its latency.
-    if constexpr (!BORROW_REGISTERS) start_pairs();
-
-    StripTotals totals[STRIPS];
-    consumer.multiply(totals);
-    if constexpr (BORROW_REGISTERS) start_pairs();
-
-    if (cluster.split == 1) {
-#pragma unroll
-        for (int s = 0; s < STRIPS; s++) store_strip(arguments.output, pairs[s], token, totals[s]);
-        return;
+            cluster.store_owned(shares[s], consumer.arguments.output, pairs[s], consumer.place.lane_token(lane));
     }
-    if constexpr (ClusterSum::IN_RING) cluster_arrive();
-    cluster_wait();
-#pragma unroll
-    for (int s = 0; s < STRIPS; s++) cluster.send(shares[s], totals[s]);
-    barrier_wait(cluster.arrived, 0);
-#pragma unroll
-    for (int s = 0; s < STRIPS; s++) cluster.store_owned(shares[s], arguments.output, pairs[s], token);
-}
 
-DEVICE void run_block(const qk_matmul_arguments &arguments, const BlockPlace &place, const void *x_map) {
-    const int warp = warp_uniform(thread_index() / WARP) & 31, lane = thread_index() & (WARP - 1);
-    const Ring ring(arguments.stages);
-    const ClusterSum cluster(ring, arguments.split, place.rank);
-    if (warp == N_WARPS) {
-        if (lane == 0) tensor_map_prefetch(x_map);
-        ring.init_barriers(lane);
-        if (lane == 0 && cluster.split > 1) cluster.init_barrier();
-        barrier_publish();
+    DEVICE void consume(const qk_matmul_arguments &arguments, const BlockPlace &place) {
+        Consumer consumer = {arguments, place, ring, at, warp, lane};
+#pragma unroll
+        for (int s = 0; s < STRIPS; s++) {
+            const int strip = existing_strip(arguments.weights, place.strip + consumer.strip_of(s));
+            consumer.strips[s].start(arguments.weights, strip, lane, place.k_tile);
+        }
+        if (!started) start_consuming(arguments, place);
+        OutputPair pairs[STRIPS];
+        const auto start_pairs = [&] {
+#pragma unroll
+            for (int s = 0; s < STRIPS; s++)
+                pairs[s].start(arguments.output, lane_channel(place.strip + consumer.strip_of(s), lane));
+        };
+        // Large tiles have no registers to keep the bias in through the loop, and no need to hide its latency.
+        if constexpr (!BORROW_REGISTERS) start_pairs();
+        StripTotals totals[STRIPS];
+        consumer.multiply(totals);
+        if constexpr (BORROW_REGISTERS) start_pairs();
+        if (cluster.split > 1) return store_cluster_sums(consumer, pairs, totals);
+#pragma unroll
+        for (int s = 0; s < STRIPS; s++) store_strip(arguments.output, pairs[s], place.lane_token(lane), totals[s]);
     }
-    block_sync();
-    if (cluster.split > 1 && (warp >= N_WARPS || !ClusterSum::IN_RING)) cluster_arrive();
-    if (warp >= N_WARPS) {
+};
+
+// No thread ends between its arrival at the cluster's barrier and that barrier's completion.
+KERNEL(qk_matmul_arguments, QK_THREADS, QK_RESIDENT_BLOCKS) {
+    Block block(arguments);
+    block.init_barriers();
+    if (block.warp >= N_WARPS) {
         if constexpr (BORROW_REGISTERS) registers_shrink<40>();
-        if (warp == N_WARPS && lane == 0) Producer{arguments, place, ring, x_map}.run();
-        // So that no thread ends between its arrival and the barrier's completion.
-        warp_sync();
-        if (cluster.split > 1) cluster_wait();
+        if (block.warp == N_WARPS)
+            block.for_each_place(
+                arguments, [&](const qk_matmul_arguments &own, const BlockPlace &place) { block.produce(own, place); });
+        if (block.cluster.split > 1) cluster_wait();
     } else {
         if constexpr (BORROW_REGISTERS) registers_grow<232>();
-        Consumer consumer = {arguments, place, ring, warp, lane};
-        consume(consumer, cluster);
+        block.for_each_place(
+            arguments, [&](const qk_matmul_arguments &own, const BlockPlace &place) { block.consume(own, place); });
+        if (EXPERTS && !block.started && block.cluster.split > 1 && !ClusterSum::IN_RING) cluster_wait();
     }
-}
-
-KERNEL(qk_matmul_arguments, QK_THREADS, QK_RESIDENT_BLOCKS) {
-    with_block_place(arguments, [&](const qk_matmul_arguments &own, const BlockPlace &place) {
-        run_block(own, place, arguments.x_map);
-    });
 }

@@ -85,7 +85,7 @@ static void list_wgmma_operands(qk_text *text, int tokens) {
 }
 
 static const char *describe_matmul(preamble *out, const qk_problem *problem, const qk_tiling *tiling) {
-    const bool wgmma = problem->backend == QK_BACKEND_WGMMA;
+    const bool wgmma = qk_uses_wgmma(tiling);
     add_to_name(out, wgmma ? "qk_wgmma" : "qk_mma");
     describe_decoder(out, problem);
     describe_epilogue(out, problem);
@@ -95,6 +95,7 @@ static const char *describe_matmul(preamble *out, const qk_problem *problem, con
     define_named(out, "N_WARPS", "warps", tiling->n_warps);
     define_flag(out, "SCALE_ON_SUMS", "sums", tiling->scale_on_sums);
     if (wgmma) {
+        define(out, "PERSISTENT", qk_tiling_is_persistent(problem, tiling));
         define(out, "PARTS_IN_RING", qk_tiling_parts_in_ring(tiling));
         if (out->text) list_wgmma_operands(out->text, tiling->tokens);
         return "wgmma/kernel.cuh";
@@ -161,7 +162,7 @@ qk_status qk_kernel_source(const qk_kernel_spec *spec, const qk_target *target, 
     char body[64];
     (void)snprintf(body, sizeof body, "#include \"%s\"\n", describe(&out, spec));
     if (spec->kind == QK_KERNEL_MATMUL) {
-        define(&out, "THREADS", qk_tiling_threads(&spec->problem, &spec->tiling));
+        define(&out, "THREADS", qk_tiling_threads(&spec->tiling));
         define(&out, "RESIDENT_BLOCKS", qk_tiling_resident_blocks(&spec->problem, target, &spec->tiling));
     } else {
         define(&out, "THREADS", QK_HELPER_THREADS);

@@ -17,7 +17,7 @@ static int stages_for(const qk_problem *problem, const qk_target *target, qk_pla
 
 /* The same for every M and every card, so that K is always cut at the same places. */
 static int invariant_split(const qk_problem *problem) {
-    if (problem->backend != QK_BACKEND_WGMMA) return 1;
+    if (problem->backend == QK_BACKEND_MMA) return 1;
     const qk_packing packing = qk_packing_of(problem);
     return (int)qk_max(1, qk_min(qk_min(256 / packing.n_tiles, packing.k_tiles / 16), 4));
 }

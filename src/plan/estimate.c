@@ -72,7 +72,7 @@ static double blocks_on_busiest_sm(const costs *cost, int64_t blocks, int64_t sm
 }
 
 double qk_estimate(const qk_problem *problem, const qk_target *target, int sm_count, const qk_plan *plan, int64_t m) {
-    const bool wgmma = problem->backend == QK_BACKEND_WGMMA;
+    const bool wgmma = qk_uses_wgmma(&plan->tiling);
     const costs *cost = wgmma ? &wgmma_costs : &mma_costs;
     const qk_tiling *tiling = &plan->tiling;
     const qk_packing packing = qk_packing_of(problem);

@@ -8,7 +8,6 @@
 
 enum { WARP = 32, FRAGMENT_BYTES = 512, MAX_WORKSPACE_BYTES = 16 << 20 };
 
-static bool uses_wgmma(const qk_problem *problem) { return problem->backend == QK_BACKEND_WGMMA; }
 static int block_strips(const qk_tiling *tiling) { return tiling->strips * tiling->n_warps; }
 static int block_fragments(const qk_tiling *tiling) { return block_strips(tiling) * tiling->tokens / 8; }
 static int thread_sums(const qk_tiling *tiling) {
@@ -20,8 +19,8 @@ bool qk_tiling_equal(const qk_tiling *a, const qk_tiling *b) {
            a->stages == b->stages && a->scale_on_sums == b->scale_on_sums;
 }
 
-int qk_tiling_threads(const qk_problem *problem, const qk_tiling *tiling) {
-    if (!uses_wgmma(problem)) return tiling->n_warps * tiling->k_warps * WARP;
+int qk_tiling_threads(const qk_tiling *tiling) {
+    if (!qk_uses_wgmma(tiling)) return tiling->n_warps * tiling->k_warps * WARP;
     const bool lends_registers = thread_sums(tiling) > 64 && tiling->n_warps == 8;
     return (tiling->n_warps + (lends_registers ? 4 : 1)) * WARP;
 }
@@ -34,7 +33,7 @@ static int registers_needed(const qk_problem *problem, const qk_tiling *tiling) 
                              : packing.x_bytes == 1                 ? 16
                                                                     : 0;
     const int needed = thread_sums(tiling) + tiling->strips * (operands + codes + groups) + token_scales;
-    if (uses_wgmma(problem)) return (int)qk_round_up(needed + 24, 8);
+    if (qk_uses_wgmma(tiling)) return (int)qk_round_up(needed + 24, 8);
     /* ptxas overlaps a tile's runs of products, and each holds its scales. */
     const int runs = tiling->scale_on_sums && packing.tile_groups > 1 ? 8 * packing.tile_groups : 0;
     return (int)qk_round_up(needed + runs + 56, 8);
@@ -45,7 +44,7 @@ bool qk_tiling_fits_registers(const qk_problem *problem, const qk_tiling *tiling
     if (thread_sums(tiling) < 128) return true;
     const qk_packing packing = qk_packing_of(problem);
     const bool narrow = qk_type_bits(packing.code) <= 4;
-    if (uses_wgmma(problem)) return tiling->strips == 1 || packing.tile_groups < 8 || narrow;
+    if (qk_uses_wgmma(tiling)) return tiling->strips == 1 || packing.tile_groups < 8 || narrow;
     if (tiling->scale_on_sums) return packing.tile_groups < 4;
     const bool tight = problem->gate || problem->activation == QK_BF16;
     return narrow && packing.group_bytes <= 48 && packing.scale_type != QK_LUT8 &&
@@ -55,7 +54,7 @@ bool qk_tiling_fits_registers(const qk_problem *problem, const qk_tiling *tiling
 int qk_tiling_resident_blocks(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling) {
     /* Each of an SM's four schedulers has 512 registers a lane. */
     const int warps = (int)qk_min(512 / registers_needed(problem, tiling) * INT64_C(4), target->sm_threads / WARP);
-    return (int)qk_min(qk_max(warps * WARP / qk_tiling_threads(problem, tiling), 1), 16);
+    return (int)qk_min(qk_max(warps * WARP / qk_tiling_threads(tiling), 1), 16);
 }
 
 bool qk_tiling_parts_in_ring(const qk_tiling *tiling) { return block_fragments(tiling) > 16; }
@@ -92,7 +91,7 @@ static int64_t cluster_parts_bytes(const qk_plan *plan) {
 int qk_shared_bytes(const qk_problem *problem, const qk_plan *plan) {
     const qk_tiling *tiling = &plan->tiling;
     const int ring = qk_table_bytes(problem) + plan->stages * qk_stage_bytes(problem, tiling);
-    if (!uses_wgmma(problem)) {
+    if (!qk_uses_wgmma(tiling)) {
         const int parts = tiling->k_warps > 1 ? tiling->k_warps * block_fragments(tiling) * FRAGMENT_BYTES : 0;
         return (int)qk_max(ring, parts);
     }
@@ -113,6 +112,17 @@ int64_t qk_block_count(const qk_problem *problem, const qk_plan *plan, int64_t m
     return qk_block_columns(problem, &plan->tiling) * qk_block_rows(problem, &plan->tiling, m) * plan->split;
 }
 
+/* An SM holds just one such block, so nothing else would hide its start. Each expert would need its own table. */
+bool qk_tiling_is_persistent(const qk_problem *problem, const qk_tiling *tiling) {
+    return qk_uses_wgmma(tiling) && tiling->tokens * block_strips(tiling) >= 1024 &&
+           !(problem->experts && qk_table_bytes(problem));
+}
+
+int64_t qk_launched_blocks(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m) {
+    const int64_t blocks = qk_block_count(problem, plan, m);
+    return plan->split == 1 && qk_tiling_is_persistent(problem, &plan->tiling) ? qk_min(blocks, sm_count) : blocks;
+}
+
 /* A wave of blocks moves along K together, so it reads least from memory when its tokens' bytes and its channels'
  * are about equal. */
 int qk_m_group(const qk_problem *problem, const qk_tiling *tiling, int64_t m) {
@@ -131,8 +141,8 @@ size_t qk_gathered_bytes(const qk_problem *problem, int64_t m) {
 }
 
 size_t qk_partial_sums_limit(const qk_problem *problem, int64_t max_m) {
-    if (problem->experts) return 0;
-    if (uses_wgmma(problem) || problem->flags & QK_OP_BATCH_INVARIANT || qk_packing_of(problem).k_tiles == 1) return 0;
+    if (problem->backend != QK_BACKEND_MMA || problem->experts) return 0;
+    if (problem->flags & QK_OP_BATCH_INVARIANT || qk_packing_of(problem).k_tiles == 1) return 0;
     return (size_t)qk_min(partial_sums_bytes(problem, QK_MAX_SPLIT, max_m), MAX_WORKSPACE_BYTES);
 }
 
@@ -141,21 +151,23 @@ size_t qk_workspace_limit(const qk_problem *problem, int64_t max_m) {
 }
 
 size_t qk_plan_workspace(const qk_problem *problem, const qk_plan *plan, int64_t m) {
-    const bool split = !uses_wgmma(problem) && plan->split > 1;
+    const bool split = !qk_uses_wgmma(&plan->tiling) && plan->split > 1;
     return qk_gathered_bytes(problem, m) + (split ? (size_t)partial_sums_bytes(problem, plan->split, m) : 0);
 }
 
 static bool is_power_of_two_up_to(int value, int most) { return value >= 1 && value <= most && !(value & (value - 1)); }
 
 static const char *tiling_fault(const qk_problem *problem, const qk_tiling *tiling) {
+    if (problem->backend == (qk_uses_wgmma(tiling) ? QK_BACKEND_MMA : QK_BACKEND_WGMMA))
+        return "the op has the other backend";
     if (tiling->tokens < 8 || tiling->tokens > 256 || tiling->tokens % 8) return "tokens must be 8, 16, ... or 256";
     if (tiling->strips < 1 || tiling->strips > QK_TILE_STRIPS) return "strips must be from 1 to 4";
     if (thread_sums(tiling) > 128) return "a thread has room for 128 sums";
     if (tiling->scale_on_sums ? !qk_may_scale_sums(problem) : qk_must_scale_sums(problem))
         return "the format's scales cannot be applied that way";
-    if (uses_wgmma(problem)) {
+    if (qk_uses_wgmma(tiling)) {
         if (tiling->n_warps < 4 || tiling->n_warps > 16 || tiling->n_warps % 4) return "n_warps must be 4, 8, 12 or 16";
-        return tiling->k_warps == 1 && tiling->stages == 0 ? NULL : "k_warps and a constant ring are for the mma loop";
+        return tiling->k_warps == 1 ? NULL : "k_warps is for the mma loop";
     }
     if (!is_power_of_two_up_to(tiling->n_warps, 16) || !is_power_of_two_up_to(tiling->k_warps, QK_MAX_PARTS) ||
         tiling->n_warps * tiling->k_warps > 16)
@@ -170,9 +182,9 @@ const char *qk_plan_fault(const qk_problem *problem, const qk_target *target, co
     if (plan->split < 1 || plan->split > QK_MAX_SPLIT || plan->split > qk_packing_of(problem).k_tiles)
         return "split must be from 1 to 8, with a tile of K for each part";
     if (plan->stages < 2 || plan->stages > QK_MAX_STAGES) return "stages must be from 2 to 16";
-    if (!uses_wgmma(problem) && plan->stages != tiling->stages) return "stages must be the tiling's";
+    if (!qk_uses_wgmma(tiling) && plan->stages != tiling->stages) return "stages must be the tiling's";
     if (qk_shared_bytes(problem, plan) > target->shared_bytes) return "the target has too little shared memory";
-    if (uses_wgmma(problem) && qk_tiling_parts_in_ring(tiling) &&
+    if (qk_uses_wgmma(tiling) && qk_tiling_parts_in_ring(tiling) &&
         cluster_parts_bytes(plan) > (int64_t)plan->stages * qk_stage_bytes(problem, tiling))
         return "the ring is too small to hold the cluster's sums";
     const int64_t most_m =

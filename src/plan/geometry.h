@@ -7,7 +7,7 @@
 enum { QK_MAX_STAGES = 16, QK_BLOCK_RESERVED_BYTES = 1024 };
 
 bool qk_tiling_equal(const qk_tiling *a, const qk_tiling *b);
-int qk_tiling_threads(const qk_problem *problem, const qk_tiling *tiling);
+int qk_tiling_threads(const qk_tiling *tiling);
 /* False where the compiler would have to spill. */
 bool qk_tiling_fits_registers(const qk_problem *problem, const qk_tiling *tiling);
 /* Blocks that an SM's registers and threads must have room for; the compiler is held to it. */
@@ -27,6 +27,9 @@ int qk_shared_bytes(const qk_problem *problem, const qk_plan *plan);
 int64_t qk_block_columns(const qk_problem *problem, const qk_tiling *tiling);
 int64_t qk_block_rows(const qk_problem *problem, const qk_tiling *tiling, int64_t m);
 int64_t qk_block_count(const qk_problem *problem, const qk_plan *plan, int64_t m);
+/* A persistent kernel's blocks each do the work of several in turn, unless they split K. */
+bool qk_tiling_is_persistent(const qk_problem *problem, const qk_tiling *tiling);
+int64_t qk_launched_blocks(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m);
 /* Rows of blocks that run together. */
 int qk_m_group(const qk_problem *problem, const qk_tiling *tiling, int64_t m);
 

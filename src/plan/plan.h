@@ -15,6 +15,8 @@ typedef struct qk_tiling {
     bool scale_on_sums; /* scale each group's fp32 sums, and not each weight */
 } qk_tiling;
 
+static inline bool qk_uses_wgmma(const qk_tiling *tiling) { return tiling->stages == 0; }
+
 typedef struct qk_plan {
     qk_tiling tiling;
     int split;  /* blocks that share K: a cluster for wgmma, slices of the workspace for mma */
@@ -23,7 +25,8 @@ typedef struct qk_plan {
 
 enum { QK_MAX_TILINGS = 10, QK_MAX_SPLIT = 8, QK_MAX_CANDIDATES = 512, QK_PLAN_TEXT_BYTES = 128 };
 
-/* Settles QK_BACKEND_DEFAULT, or refuses what the target cannot run. The functions below need that done. */
+/* Refuses what the target cannot run, and settles QK_BACKEND_DEFAULT unless both loops can serve the op. The
+ * functions below need that done. */
 qk_status qk_choose_backend(qk_problem *problem, const qk_target *target);
 
 /* An op's matmul kernels, and the range of M in which plans may use each. Neither depends on the SM count. */
@@ -45,8 +48,7 @@ int qk_list_candidates(const qk_problem *problem, const qk_target *target, int s
 /* Whether a plan can run. It may use any tiling that the kernels can be compiled for, and any M. */
 qk_status qk_check_plan(const qk_problem *problem, const qk_target *target, const qk_plan *plan, int64_t m);
 
-/* "tokens=16 strips=1 ...", the form in which tuning results are stored. It leaves out the tiling's `stages`, which
- * for the mma loop are the plan's. */
+/* "wgmma tokens=16 strips=1 ...", the form in which tuning results are stored. */
 void qk_plan_to_text(const qk_plan *plan, char text[QK_PLAN_TEXT_BYTES]);
 bool qk_plan_from_text(const char *text, qk_plan *plan);
 

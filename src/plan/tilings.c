@@ -29,8 +29,9 @@ static const qk_tiling_range mma_tilings[] = {
 
 qk_status qk_choose_backend(qk_problem *problem, const qk_target *target) {
     const bool f16_sums = problem->flags & QK_OP_F16_ACCUMULATE;
-    if (problem->backend == QK_BACKEND_DEFAULT)
-        problem->backend = target->has_wgmma && !f16_sums ? QK_BACKEND_WGMMA : QK_BACKEND_MMA;
+    if (problem->backend == QK_BACKEND_DEFAULT && (!target->has_wgmma || f16_sums)) problem->backend = QK_BACKEND_MMA;
+    if (problem->backend == QK_BACKEND_DEFAULT && problem->flags & QK_OP_BATCH_INVARIANT)
+        problem->backend = QK_BACKEND_WGMMA;
     if (problem->backend == QK_BACKEND_WGMMA && !target->has_wgmma)
         return QK_FAIL(QK_ERR_UNSUPPORTED, "backend wgmma needs sm_90a, and the target is %s: use mma", target->name);
     if (problem->backend == QK_BACKEND_WGMMA && f16_sums)
@@ -46,7 +47,7 @@ static bool adapt(const qk_problem *problem, const qk_target *target, qk_tiling 
     const bool invariant = problem->flags & QK_OP_BATCH_INVARIANT;
     tiling->scale_on_sums =
         qk_must_scale_sums(problem) || (tiling->scale_on_sums && !invariant && qk_may_scale_sums(problem));
-    if (problem->backend == QK_BACKEND_MMA) {
+    if (!qk_uses_wgmma(tiling)) {
         const int room = target->shared_bytes - qk_table_bytes(problem);
         if (invariant) tiling->k_warps = 1;
         while (tiling->k_warps > 1 && 3 * qk_stage_bytes(problem, tiling) > room) tiling->k_warps /= 2;
@@ -56,7 +57,7 @@ static bool adapt(const qk_problem *problem, const qk_target *target, qk_tiling 
             tiling->strips = 1;
         tiling->stages = (int)qk_min(tiling->stages, room / qk_stage_bytes(problem, tiling));
     }
-    const qk_plan simplest = {*tiling, 1, problem->backend == QK_BACKEND_MMA ? tiling->stages : 2};
+    const qk_plan simplest = {*tiling, 1, qk_uses_wgmma(tiling) ? 2 : tiling->stages};
     return qk_tiling_fits_registers(problem, tiling) && !qk_plan_fault(problem, target, &simplest, 1);
 }
 
@@ -68,7 +69,7 @@ static void spread_over_experts(int64_t experts, qk_tiling_range *range) {
 
 int qk_list_tilings(const qk_problem *problem, const qk_target *target, qk_tiling_range tilings[QK_MAX_TILINGS]) {
     _Static_assert(QK_COUNT_OF(wgmma_tilings) <= QK_MAX_TILINGS && QK_COUNT_OF(mma_tilings) <= QK_MAX_TILINGS, "room");
-    const bool wgmma = problem->backend == QK_BACKEND_WGMMA;
+    const bool wgmma = problem->backend != QK_BACKEND_MMA;
     const qk_tiling_range *table = wgmma ? wgmma_tilings : mma_tilings;
     const size_t rows = wgmma ? QK_COUNT_OF(wgmma_tilings) : QK_COUNT_OF(mma_tilings);
     int count = 0;

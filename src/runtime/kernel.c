@@ -107,10 +107,9 @@ static qk_status load_locked(qk_kernel *kernel, bool late) {
     const int shared_bytes = matmul || spec->kind == QK_KERNEL_GATHER ? context->target.shared_bytes : 0;
     if (!kernel->loaded.library)
         QK_TRY(qk_device_load(&context->device, kernel->binary.bytes, kernel->name, shared_bytes, &kernel->loaded));
-    if (matmul && spec->problem.backend == QK_BACKEND_WGMMA)
-        QK_TRY(qk_device_max_cluster(&context->device, kernel->loaded.function,
-                                     qk_tiling_threads(&spec->problem, &spec->tiling), shared_bytes, QK_MAX_SPLIT,
-                                     &kernel->max_cluster));
+    if (matmul && qk_uses_wgmma(&spec->tiling))
+        QK_TRY(qk_device_max_cluster(&context->device, kernel->loaded.function, qk_tiling_threads(&spec->tiling),
+                                     shared_bytes, QK_MAX_SPLIT, &kernel->max_cluster));
     if (late) context->counters[QK_COUNTER_LATE_LOADS]++;
     qk_log(&context->logger, late ? QK_LOG_INFO : QK_LOG_DEBUG, "loaded %s%s", kernel->name,
            late ? " for a launch" : "");

@@ -44,9 +44,10 @@ static qk_status describe(const qk_product *product, qk_stream stream, qk_launch
     const qk_args *args = &product->args;
     const qk_problem *problem = &op->problem;
     const qk_plan *plan = &product->route.plan;
-    const bool wgmma = problem->backend == QK_BACKEND_WGMMA;
-    const qk_grid grid = {.blocks = qk_block_count(problem, plan, args->m),
-                          .threads = qk_tiling_threads(problem, &plan->tiling),
+    const bool wgmma = qk_uses_wgmma(&plan->tiling);
+    const int64_t places = qk_block_count(problem, plan, args->m);
+    const qk_grid grid = {.blocks = qk_launched_blocks(problem, plan, op->context->device.sm_count, args->m),
+                          .threads = qk_tiling_threads(&plan->tiling),
                           .shared_bytes = qk_shared_bytes(problem, plan),
                           .cluster = wgmma ? plan->split : 1,
                           .overlap = qk_overlaps(op, args->flags)};
@@ -65,6 +66,7 @@ static qk_status describe(const qk_product *product, qk_stream stream, qk_launch
         .x_scale_stride = qk_row_scale_count(op),
         .split = plan->split,
         .stages = plan->stages,
+        .places = (int)places,
         .m_tiles = (int)qk_block_rows(problem, &plan->tiling, args->m),
         .m_group = qk_m_group(problem, &plan->tiling, args->m),
         .overlap = grid.overlap};

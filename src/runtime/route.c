@@ -26,18 +26,18 @@ static qk_kernel *find_stand_in(const qk_op *op, int64_t m) {
 }
 
 qk_status qk_find_route(qk_op *op, int64_t m, bool has_workspace, qk_route *route) {
-    const bool wgmma = op->problem.backend == QK_BACKEND_WGMMA, invariant = op->problem.flags & QK_OP_BATCH_INVARIANT;
-    *route = (wgmma || has_workspace ? op->routes : op->unsplit_routes)[qk_bucket_of(&op->problem, m)];
+    const bool invariant = op->problem.flags & QK_OP_BATCH_INVARIANT;
+    *route = (!op->finish || has_workspace ? op->routes : op->unsplit_routes)[qk_bucket_of(&op->problem, m)];
     qk_kernel *stand_in = NULL;
     if (op->context->on_miss == QK_MISS_BACKGROUND && !invariant) stand_in = find_stand_in(op, m);
     const qk_status status = qk_require_route(op, route, stand_in ? QK_MISS_BACKGROUND : qk_op_blocking_policy(op));
     if (status == QK_ERR_NOT_CACHED && stand_in) {
         op->context->counters[QK_COUNTER_STAND_IN_LAUNCHES]++;
-        *route = with_split_up_to(op, stand_in, m, wgmma ? stand_in->max_cluster : 1);
+        *route = with_split_up_to(op, stand_in, m, qk_uses_wgmma(&stand_in->spec.tiling) ? stand_in->max_cluster : 1);
         return QK_OK;
     }
     QK_TRY(status);
-    if (!wgmma || route->plan.split <= route->kernel->max_cluster) return QK_OK;
+    if (!qk_uses_wgmma(&route->plan.tiling) || route->plan.split <= route->kernel->max_cluster) return QK_OK;
     if (invariant)
         return QK_FAIL(QK_ERR_UNSUPPORTED,
                        "batch invariance needs clusters of %d blocks, and this CUDA context has "

@@ -13,12 +13,13 @@ enum { KEY_BYTES = 320 };
  * do not change a launch's speed are left out. */
 static void problem_key(const qk_op *op, char key[KEY_BYTES]) {
     static const char *const zeros[] = {"none", "constant", "int", "float", "offset"};
+    static const char *const backends[] = {"both", "wgmma", "mma"};
     const qk_problem *problem = &op->problem;
     (void)snprintf(key, KEY_BYTES,
                    "n=%" PRId64 " k=%d weight=%s group=%d zeros=%s scale=%s act=%s out=%s backend=%s%s%s%s%s",
                    problem->n, op->packing.k, qk_type_name(problem->weight), op->packing.group_size,
                    zeros[problem->zeros], qk_type_name(problem->scale_type), qk_type_name(problem->activation),
-                   qk_type_name(problem->output), problem->backend == QK_BACKEND_WGMMA ? "wgmma" : "mma",
+                   qk_type_name(problem->output), backends[problem->backend],
                    problem->flags & QK_OP_F16_ACCUMULATE ? " accumulate=f16" : "", op->gather ? " act-order" : "",
                    problem->x_scales == QK_X_SCALES_BLOCK ? " x-scales=block" : "", problem->gate ? " gated" : "");
     const size_t length = strlen(key);
@@ -36,10 +37,7 @@ static qk_kernel *kernel_for(const qk_op *op, int64_t m, const qk_plan *plan) {
 static void apply_row(void *user, const qk_tuning_row *row) {
     qk_op *op = user;
     qk_route route = {0};
-    if (qk_plan_from_text(row->plan, &route.plan)) {
-        if (op->problem.backend == QK_BACKEND_MMA) route.plan.tiling.stages = route.plan.stages;
-        route.kernel = kernel_for(op, row->m, &route.plan);
-    }
+    if (qk_plan_from_text(row->plan, &route.plan)) route.kernel = kernel_for(op, row->m, &route.plan);
     qk_log(&op->context->logger, route.kernel ? QK_LOG_DEBUG : QK_LOG_INFO,
            "%s the tuned plan \"%s\" for %s m=%" PRId64, route.kernel ? "using" : "this version has no kernel for",
            row->plan, row->problem, row->m);

@@ -8,6 +8,10 @@ DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) {
     return picked;
 }
 
+DEVICE u32 add_byte_products(u32 a, u32 b, u32 sum) {
+    for (int at = 0; at < 32; at += 8) sum += (a >> at & 0xff) * (b >> at & 0xff);
+    return sum;
+}
 DEVICE u32 both_halves(u32 pair, int half) { return (half == 0 ? pair & 0xffff : pair >> 16) * 0x10001; }
 
 DEVICE float float_from_bits(u32 bits) { return __builtin_bit_cast(float, bits); }
