@@ -55,10 +55,12 @@ static const char *const suite_names[] = {"llama3-8b", "llama3-70b", NULL};
 
 static qk_status read_layers(const qk_cli *cli, qk_workload *workload) {
     int suite = -1;
-    QK_TRY(qk_cli_choice(cli, "suite", suite_names, &suite));
+    if (qk_cli_choice(cli, "suite", suite_names, &suite) != QK_OK)
+        return QK_CLI_USAGE("%s, or for experts moe, mixtral-8x7b, qwen3-30b-a3b or gpt-oss-20b", qk_last_error());
     if (suite < 0) return qk_cli_layer(cli, &workload->layers[workload->layer_count++]);
     if (qk_cli_has(cli, "n") || qk_cli_has(cli, "k"))
         return QK_CLI_USAGE("--suite %s brings its own shapes: leave out --n and --k", suite_names[suite]);
+    if (qk_cli_has(cli, "top-k")) return QK_CLI_USAGE("--top-k needs a suite with experts, such as moe");
     const int64_t(*shapes)[2] = suite == 0 ? qk_llama3_8b : qk_llama3_70b;
     workload->suite = suite_names[suite];
     workload->layer_count = QK_MODEL_LAYERS;
@@ -103,13 +105,13 @@ qk_status qk_workload_each(const qk_cli *cli, const qk_session *session, const q
     return status;
 }
 
-static json_t *json_time(double microseconds) {
+json_t *qk_json_time(double microseconds) {
     return isfinite(microseconds) ? json_real(round(microseconds * 1e3) / 1e3) : json_null();
 }
 
 json_t *qk_bench_times_json(int64_t m, const qk_bench_times *times) {
-    return json_pack("{s:I, s:o, s:o, s:o}", "m", (json_int_t)m, "us", json_time(times->ours), "floor_us",
-                     json_time(times->floor), "cublas_us", json_time(times->cublas));
+    return json_pack("{s:I, s:o, s:o, s:o}", "m", (json_int_t)m, "us", qk_json_time(times->ours), "floor_us",
+                     qk_json_time(times->floor), "cublas_us", qk_json_time(times->cublas));
 }
 
 json_t *qk_bench_row(const qk_op *op, int64_t m, const qk_bench_times *times) {

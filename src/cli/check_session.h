@@ -42,7 +42,7 @@ typedef struct qk_workload {
 /* The options that it reads beside QK_CLI_LAYER. */
 // clang-format off
 #define QK_WORKLOAD_OPTIONS                                                                                            \
-    {"suite", 0, "NAME", "a model's layers in place of --n and --k: llama3-8b or llama3-70b"},                         \
+    {"suite", 0, "NAME", "layers in place of --n and --k: llama3-8b, llama3-70b, or moe for experts"},                         \
     QK_LAYOUT_OPTION,                                                                                                  \
     {"no-overlap", 0, NULL, "start each launch only when the last has ended"}
 // clang-format on
@@ -56,7 +56,8 @@ typedef qk_status (*qk_bench_visitor)(void *user, qk_bench *bench);
 qk_status qk_workload_each(const qk_cli *cli, const qk_session *session, const qk_workload *workload, int64_t max_m,
                            qk_bench_visitor visit, void *user);
 
-/* Times as JSON: alone, and with the shape and the plan that gave them. */
+/* Times as JSON, with null for NaN: one, those of an M, and with the shape and the plan that gave them. */
+json_t *qk_json_time(double microseconds);
 json_t *qk_bench_times_json(int64_t m, const qk_bench_times *times);
 json_t *qk_bench_row(const qk_op *op, int64_t m, const qk_bench_times *times);
 

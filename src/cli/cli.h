@@ -22,7 +22,7 @@ typedef struct qk_cli_option {
 enum {
     QK_CLI_WEIGHTS = 1, /* what a checkpoint would tell: --n --k --weight --group --zeros --scale */
     QK_CLI_KERNEL = 2,  /* what it would not: --act --out --backend --batch-invariant --f16-accumulate */
-    QK_CLI_TOKENS = 4,  /* --m */
+    QK_CLI_TOKENS = 4,  /* --m --top-k */
     QK_CLI_LAYER = QK_CLI_WEIGHTS | QK_CLI_KERNEL | QK_CLI_TOKENS
 };
 

@@ -19,7 +19,7 @@ const qk_cli_option qk_cli_weight_options[] = {
     {"act-order", 0, NULL, "a g_idx gives each input channel's group"},
     {"group-count", 0, "COUNT", "the groups that g_idx may name, for a shard of K"},
     {"pair-table", 0, NULL, "the table gives two weights for two codes"},
-    {"experts", 0, "COUNT", "matrices of this shape in one op; --m then counts the rows of them all"},
+    {"experts", 0, "COUNT", "a mixture of this many matrices of the shape"},
     {0}};
 
 const qk_cli_option qk_cli_kernel_option_list[] = {
@@ -34,7 +34,8 @@ const qk_cli_option qk_cli_kernel_option_list[] = {
     {"f16-accumulate", 0, NULL, "add short runs of products in fp16, which is faster on consumer cards"},
     {0}};
 
-const qk_cli_option qk_cli_token_options[] = {{"m", 0, "LIST", "numbers of tokens, such as 1,16 or 1..4096"}, {0}};
+const qk_cli_option qk_cli_token_options[] = {{"m", 0, "LIST", "numbers of tokens, such as 1,16 or 1..4096"},
+    {"top-k", 0, "COUNT", "where there are experts, how many each token chooses"}, {0}};
 
 static const char *const activation_types[] = {"f16", "bf16", "int8", "e4m3", NULL};
 static const char *const output_types[] = {"int32", "f16", "bf16", "f32", NULL};
@@ -111,7 +112,7 @@ qk_status qk_cli_layer_of_shape(const qk_cli *cli, int64_t n, int64_t k, qk_op_d
     QK_TRY(qk_cli_integer(cli, "group-channels", QK_ALL_CHANNELS, QK_MAX_EXTENT, &desc->group_channels));
     QK_TRY(qk_cli_integer(cli, "group-count", 1, QK_MAX_EXTENT, &desc->group_count));
     QK_TRY(qk_cli_integer(cli, "global", 0, QK_MAX_GLOBAL_SCALES, &desc->global_scales));
-    QK_TRY(qk_cli_integer(cli, "experts", 0, QK_MAX_EXPERTS, &desc->experts));
+    QK_TRY(qk_cli_integer(cli, "experts", 1, QK_MAX_EXPERTS, &desc->experts));
     QK_TRY(read_zeros(cli, desc));
     QK_TRY(read_type(cli, "scale", scale_types, &desc->scale_type));
     read_flag(cli, "act-order", QK_OP_ACT_ORDER, desc);
@@ -131,6 +132,7 @@ qk_status qk_cli_layer(const qk_cli *cli, qk_op_desc *desc) {
     int64_t n = 0, k = 0;
     QK_TRY(read_extent(cli, "n", &n));
     QK_TRY(read_extent(cli, "k", &k));
+    if (qk_cli_has(cli, "top-k") && !qk_cli_has(cli, "experts")) return QK_CLI_USAGE("--top-k needs --experts");
     return qk_cli_layer_of_shape(cli, n, k, desc);
 }
 

@@ -64,7 +64,7 @@ static qk_status run_source(qk_cli *cli) {
 
 static const qk_cli_option options[] = {
     {"arch", 0, "TARGET", "such as sm_80 (default: this machine's GPU, else sm_90a)"},
-    {"m", 0, "M", "print the kernel that serves this many tokens (default: 1)"},
+    {"m", 0, "M", "print the kernel that serves this many tokens, or rows of all experts (default: 1)"},
     {"kernel", 0, "NAME", "print the kernel of this name instead"},
     {"list", 0, NULL, "print the names of the layer's kernels"},
     {0}};

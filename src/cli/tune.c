@@ -1,5 +1,5 @@
 /* qkiln tune: checks and times the candidate plans, and stores the fastest. */
-#include "cli/check_session.h"
+#include "cli/moe.h"
 
 #include "base/integers.h"
 
@@ -21,6 +21,14 @@ typedef struct tuning {
     json_t *rows;
 } tuning;
 
+/* What is tuned: a plain layer, or one product of an expert layer. */
+typedef struct subject {
+    qk_op *op;
+    qk_bench *plain;
+    const qk_mixture_bench *experts;
+    qk_stage stage;
+} subject;
+
 typedef struct heat {
     int64_t m;
     int count;
@@ -29,9 +37,10 @@ typedef struct heat {
 } heat;
 
 /* Plans that give a wrong result are reported, and stay out. */
-static qk_status enter(tuning *run, qk_bench *bench, const qk_plan *plan, heat *field) {
+static qk_status enter(tuning *run, const subject *tuned, const qk_plan *plan, heat *field) {
     qk_verdict verdict = {0};
-    QK_TRY(qk_bench_check(bench, field->m, plan, &verdict));
+    QK_TRY(tuned->plain ? qk_bench_check(tuned->plain, field->m, plan, &verdict)
+                        : qk_mixture_check_stage(tuned->experts->mixture, tuned->stage, plan, &verdict));
     if (!verdict.failed) {
         field->plans[field->count++] = *plan;
         return QK_OK;
@@ -43,9 +52,11 @@ static qk_status enter(tuning *run, qk_bench *bench, const qk_plan *plan, heat *
     return QK_OK;
 }
 
-static qk_status race(const tuning *run, qk_bench *bench, const char *name, heat *field) {
-    QK_TRY(qk_bench_time_plans(bench, field->m, field->plans, field->count, field->microseconds));
-    const qk_problem *problem = qk_op_problem(bench->trial.op);
+static qk_status race(const tuning *run, const subject *tuned, const char *name, heat *field) {
+    QK_TRY(tuned->plain ? qk_bench_time_plans(tuned->plain, field->m, field->plans, field->count, field->microseconds)
+                        : qk_mixture_bench_time_plans(tuned->experts, tuned->stage, field->plans, field->count,
+                                                      field->microseconds));
+    const qk_problem *problem = qk_op_problem(tuned->op);
     for (int i = 0; run->csv && i < field->count; i++) {
         char text[QK_PLAN_TEXT_BYTES];
         qk_plan_to_text(&field->plans[i], text);
@@ -83,12 +94,12 @@ static qk_status add_row(tuning *run, const qk_problem *problem, const heat *fin
     return json_array_append_new(run->rows, row) == 0 ? QK_OK : QK_FAIL_MEMORY();
 }
 
-static qk_status tune_bucket(tuning *run, qk_bench *bench, int64_t m) {
-    qk_op *op = bench->trial.op;
+static qk_status tune_bucket(tuning *run, const subject *tuned, int64_t m) {
+    qk_op *op = tuned->op;
     const qk_problem *problem = qk_op_problem(op);
     heat all = {.m = m}, finals = {.m = m};
     const qk_plan untuned = qk_choose_plan(problem, qk_op_target(op), run->session.gpu.sm_count, m, QK_MAX_SPLIT);
-    QK_TRY(enter(run, bench, &untuned, &finals));
+    QK_TRY(enter(run, tuned, &untuned, &finals));
     if (finals.count == 0) return QK_OK;
 
     qk_plan candidates[QK_MAX_CANDIDATES];
@@ -96,10 +107,10 @@ static qk_status tune_bucket(tuning *run, qk_bench *bench, int64_t m) {
     const int64_t most_m = qk_bucket_of(problem, m) == QK_BUCKETS - 1 ? QK_MAX_EXTENT : m; /* the last bucket is open */
     for (int i = 0; i < count; i++)
         if (qk_check_plan(problem, qk_op_target(op), &candidates[i], most_m) == QK_OK)
-            QK_TRY(enter(run, bench, &candidates[i], &all));
-    QK_TRY(race(run, bench, "all", &all));
+            QK_TRY(enter(run, tuned, &candidates[i], &all));
+    QK_TRY(race(run, tuned, "all", &all));
     for (int i = 0; i < qk_min(FINALISTS, all.count); i++) promote_fastest(&all, &finals);
-    QK_TRY(race(run, bench, "finals", &finals));
+    QK_TRY(race(run, tuned, "finals", &finals));
 
     int winner = fastest(&finals);
     if (finals.microseconds[winner] > (1 - least_gain) * finals.microseconds[0]) winner = 0;
@@ -108,11 +119,20 @@ static qk_status tune_bucket(tuning *run, qk_bench *bench, int64_t m) {
     return add_row(run, problem, &finals, winner, all.count);
 }
 
-static qk_status tune_layer(void *user, qk_bench *bench) {
+static qk_status tune_layer(void *user, qk_bench *plain) {
     tuning *run = user;
+    const subject tuned = {.op = plain->trial.op, .plain = plain};
     for (int bucket = 0; bucket < QK_BUCKETS; bucket++)
-        if (run->wanted[bucket]) QK_TRY(tune_bucket(run, bench, qk_bucket_top(qk_op_problem(bench->trial.op), bucket)));
+        if (run->wanted[bucket]) QK_TRY(tune_bucket(run, &tuned, qk_bucket_top(qk_op_problem(tuned.op), bucket)));
     return QK_OK;
+}
+
+static qk_status tune_experts(void *user, const qk_moe_layer *layer, int64_t tokens, const qk_mixture_bench *experts) {
+    if (!experts) return QK_OK;
+    const subject gate_up = {experts->mixture->desc.first->op, NULL, experts, QK_STAGE_FIRST};
+    const subject down = {experts->mixture->desc.second->op, NULL, experts, QK_STAGE_SECOND};
+    QK_TRY(tune_bucket(user, &gate_up, tokens * layer->top_k));
+    return tune_bucket(user, &down, tokens * layer->top_k);
 }
 
 static qk_status open_csv(tuning *run) {
@@ -135,16 +155,9 @@ static qk_status report(const tuning *run) {
     return qk_cli_print_json(result);
 }
 
-static qk_status tune_workload(tuning *run) {
-    QK_TRY(qk_workload_read(run->cli, &run->workload));
+static qk_status start(tuning *run) {
     if (qk_cli_has(run->cli, "batch-invariant"))
         return QK_CLI_USAGE("--batch-invariant fixes an op's plans, so there is nothing to tune");
-    const qk_cli_tokens *tokens = &run->workload.tokens;
-    const qk_problem *layer = &run->workload.layers[0]; /* all have the same buckets */
-    for (int i = 0; i < tokens->range_count; i++)
-        for (int bucket = qk_bucket_of(layer, tokens->ranges[i].first);
-             bucket <= qk_bucket_of(layer, tokens->ranges[i].last); bucket++)
-            run->wanted[bucket] = true;
     QK_TRY(qk_session_open(run->cli, &run->session));
     QK_TRY(open_csv(run));
     if (run->session.gpu.simulated) qk_cli_progress("note: this is a simulator, whose times say nothing about a GPU");
@@ -152,8 +165,31 @@ static qk_status tune_workload(tuning *run) {
         qk_session_print_card(&run->session);
         printf("%6s %6s %5s %5s %9s %9s  %s\n", "N", "K", "M", "plans", "untuned", "tuned", "(microseconds a launch)");
     }
+    return QK_OK;
+}
+
+static qk_status tune_plain_layers(tuning *run) {
+    QK_TRY(qk_workload_read(run->cli, &run->workload));
+    const qk_cli_tokens *tokens = &run->workload.tokens;
+    const qk_problem *layer = &run->workload.layers[0]; /* all have the same buckets */
+    for (int i = 0; i < tokens->range_count; i++)
+        for (int bucket = qk_bucket_of(layer, tokens->ranges[i].first);
+             bucket <= qk_bucket_of(layer, tokens->ranges[i].last); bucket++)
+            run->wanted[bucket] = true;
+    QK_TRY(start(run));
     const int64_t max_m = qk_bucket_top(layer, qk_bucket_of(layer, qk_cli_tokens_max(tokens)));
-    QK_TRY(qk_workload_each(run->cli, &run->session, &run->workload, max_m, tune_layer, run));
+    return qk_workload_each(run->cli, &run->session, &run->workload, max_m, tune_layer, run);
+}
+
+static qk_status tune_expert_layers(tuning *run) {
+    qk_moe_workload workload;
+    QK_TRY(qk_moe_read(run->cli, &workload));
+    QK_TRY(start(run));
+    return qk_moe_each(run->cli, &run->session, &workload, true, tune_experts, run);
+}
+
+static qk_status tune_workload(tuning *run) {
+    QK_TRY(qk_moe_is_wanted(run->cli) ? tune_expert_layers(run) : tune_plain_layers(run));
     if (run->csv && (fflush(run->csv) != 0 || ferror(run->csv)))
         return QK_FAIL(QK_ERR_IO, "cannot write %s: %s", qk_cli_string(run->cli, "csv", ""), strerror(errno));
     return report(run);
@@ -181,7 +217,8 @@ const qk_cli_command qk_cli_tune = {
         "Plans are chosen for buckets of M. For the bucket of each M (default 1,16,32,64,128,256,1024,4096)\n"
         "it checks every candidate at the bucket's largest M and times it as bench does, runs the best few\n"
         "again against the untuned plan, and stores the winner in the cache. Ops that are created later\n"
-        "on this card model use it.",
+        "on this card model use it. For an expert layer, as bench takes them, it tunes both products at\n"
+        "each number of tokens (default 1,16,64,4096), and prints as M the rows that those make.",
     .examples = "qkiln tune --suite llama3-8b --m 1..256\n"
                 "qkiln tune --n 4096 --k 4096 --m 1,16 --dry-run --csv times.csv",
     .options = options,

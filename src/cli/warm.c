@@ -4,7 +4,9 @@
 #include "harness/gpu.h"
 #include "harness/parallel.h"
 #include "jit/compiler.h"
+#include "qkiln_experts.h"
 #include "runtime/context.h"
+#include "runtime/tools.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -35,6 +37,7 @@ typedef struct warm_up {
     int kernel_count;
     int finished; /* under the lock of standard error */
     bool draws_bar;
+    int64_t top_k; /* 0 if it is not given */
 } warm_up;
 
 static void release(warm_up *warm) {
@@ -46,9 +49,12 @@ static void release(warm_up *warm) {
     free(warm->kernels);
 }
 
-static bool is_needed(const qk_op *op, int index, const qk_cli_tokens *tokens) {
+/* With experts a token makes top_k rows; if that is not known, from one to as many as there are experts. */
+static bool is_needed(const warm_up *warm, const qk_op *op, int index, const qk_cli_tokens *tokens) {
+    const int64_t experts = qk_op_problem(op)->experts;
+    const int64_t least = experts && warm->top_k ? warm->top_k : 1, most = experts && !warm->top_k ? experts : least;
     for (int i = 0; i < tokens->range_count; i++)
-        if (qk_op_kernel_serves(op, index, tokens->ranges[i].first, tokens->ranges[i].last)) return true;
+        if (qk_op_kernel_serves(op, index, tokens->ranges[i].first * least, tokens->ranges[i].last * most)) return true;
     return false;
 }
 
@@ -68,7 +74,7 @@ static qk_status list_kernels(warm_up *warm, qk_context *context, qk_op *op, con
         wanted_kernel kernel = {
             context, op, warm->kernel_count == first, i, qk_context_target(context), qk_op_kernel_name(op, i), MISSING};
         int cached = 0;
-        if (!is_needed(op, i, tokens) || is_listed(warm, &kernel)) continue;
+        if (!is_needed(warm, op, i, tokens) || is_listed(warm, &kernel)) continue;
         QK_TRY(qk_op_kernel_cached(op, i, &cached));
         if (cached) kernel.state = CACHED;
         kernels[warm->kernel_count++] = kernel;
@@ -252,6 +258,7 @@ static qk_status warm_all(qk_cli *cli, warm_up *warm) {
     int64_t threads = qk_core_count();
     QK_TRY(qk_cli_read_tokens(cli, EVERY_M, &tokens));
     QK_TRY(qk_cli_integer(cli, "jobs", 1, 1024, &threads));
+    QK_TRY(qk_cli_integer(cli, "top-k", 1, QK_MAX_EXPERTS, &warm->top_k));
     QK_TRY(qk_cli_list_ops(cli, &warm->ops));
     QK_TRY(add_targets(cli, warm));
     for (int i = 0; i < warm->target_count; i++) QK_TRY(list_for_target(warm, warm->targets[i], &tokens));

@@ -21,6 +21,11 @@ void qk_batch_add_plan(qk_batch *batch, const qk_op *op, const qk_plan *plan) {
     add(batch, op->gather);
 }
 
+void qk_batch_add_routing(qk_batch *batch, const qk_op *op) {
+    qk_kernel *const kernels[] = {op->group, op->sort_chunks, op->join_chunks, op->combine, op->quantize_x};
+    for (size_t i = 0; i < QK_COUNT_OF(kernels); i++) add(batch, kernels[i]);
+}
+
 static qk_status compile_one(void *user, int64_t index) {
     const qk_batch *batch = user;
     (void)qk_kernel_fetch(batch->kernels[index], QK_FETCH_AHEAD);

@@ -14,6 +14,8 @@ typedef struct qk_batch {
 
 void qk_batch_add_packing(qk_batch *batch, const qk_op *op, bool unpacking);
 void qk_batch_add_plan(qk_batch *batch, const qk_op *op, const qk_plan *plan);
+/* What an op with experts launches around its products. */
+void qk_batch_add_routing(qk_batch *batch, const qk_op *op);
 /* A kernel that fails, or that found no room in the batch, is left to the launch that needs it. */
 void qk_batch_compile(qk_batch *batch);
 

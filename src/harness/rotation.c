@@ -4,12 +4,17 @@
 
 enum { ROTATION_BYTES = 320 << 20, MOST_COPIES = 2048, ALIGNMENT = 1024 };
 
+static int64_t copies_wanted(size_t bytes_read) { return qk_max(2, ROTATION_BYTES / (int64_t)bytes_read + 1); }
+
+int qk_rotation_copies(const qk_gpu *gpu, size_t bytes_read) {
+    return (int)qk_min(copies_wanted(bytes_read), gpu->simulated ? 2 : MOST_COPIES);
+}
+
 qk_status qk_rotation_create(const qk_gpu *gpu, size_t bytes, size_t bytes_read, qk_rotation *rotation) {
-    const int64_t wanted = qk_max(2, ROTATION_BYTES / (int64_t)bytes_read + 1);
-    const int64_t copies = qk_min(wanted, gpu->simulated ? 2 : MOST_COPIES);
+    const int copies = qk_rotation_copies(gpu, bytes_read);
     *rotation = (qk_rotation){.pitch = (size_t)qk_round_up((int64_t)bytes, ALIGNMENT),
-                              .copies = (int)copies,
-                              .fits_in_cache = copies < wanted};
+                              .copies = copies,
+                              .fits_in_cache = copies < copies_wanted(bytes_read)};
     void *data = NULL;
     QK_TRY(qk_gpu_allocate(gpu, rotation->pitch * (size_t)copies, &data));
     rotation->data = data;

@@ -11,6 +11,8 @@ typedef struct qk_rotation {
     bool fits_in_cache; /* a layer so small that the most copies we make do not add up to the usual size */
 } qk_rotation;
 
+/* How many a rotation has. */
+int qk_rotation_copies(const qk_gpu *gpu, size_t bytes_read);
 /* Each copy has room for `bytes`, of which every launch reads at least `bytes_read`. Fill the first, then spread it.
  * A simulator gets two copies. Free it after a failure too. */
 qk_status qk_rotation_create(const qk_gpu *gpu, size_t bytes, size_t bytes_read, qk_rotation *rotation);
