@@ -1,4 +1,4 @@
-/* qkiln_model: the quantised linear layers of a checkpoint, in the terms of qkiln.h. Only qk_weights_pack needs a GPU.
+/* qkiln_model: the quantised linear layers of a checkpoint, in the terms of qkiln.h. Only packing needs a GPU.
  * docs/checkpoints.md lists the formats, and has an example.
  *
  * The files are mapped into memory, so they must not shrink while the model is open. Threads may share a model and
@@ -45,6 +45,7 @@ typedef struct qk_model_info {
     qk_type activation;    /* QK_BF16 if the config names that type, else QK_F16 */
     int64_t layer_count;   /* quantised layers, ordered by name, with numbers in a name compared by value */
     int64_t skipped_count; /* other matrices, and parts that a config does not describe */
+    int64_t expert_layer_count; /* blocks whose routed experts are all among the quantised layers */
 } qk_model_info;
 
 static inline qk_model_info qk_model_info_default(void) {
@@ -128,7 +129,8 @@ static inline qk_rank qk_rank_for(int64_t tp_rank, int64_t tp_size) {
 /* `desc` has the model's activation type, and `layer` is the first that needs it. A failure ends the visits. */
 typedef qk_status (*qk_op_visitor)(void *user, const qk_op_desc *desc, qk_role role, const char *layer);
 /* Visits each different op that qk_model_read_layer and fusing siblings can give on any rank. Where a config cannot
- * tell, it visits each possibility. With weights it reads their zeros and g_idx. */
+ * tell, it visits each possibility. With weights it reads their zeros and g_idx. Routed experts' ops are visited a
+ * second time with a rank's number of `experts`, and gate and up rows then have their gate. */
 QK_API qk_status qk_model_each_op(const qk_model *model, int64_t tp_size, int64_t ep_size, qk_op_visitor visit,
                                   void *user);
 
@@ -174,6 +176,38 @@ QK_API qk_status qk_weights_describe(const qk_weights *weights, qk_op_desc *desc
  * is free for other work of the same stream, and the weights may be freed, once this returns. */
 QK_API qk_status qk_weights_pack(const qk_weights *weights, qk_op *op, void *packed, void *bias, void *scratch,
                                  qk_stream stream);
+
+/* ---- Expert layers, for qkiln_experts.h ---- */
+
+/* A block's routed experts. Each expert's matrices are also among the model's layers. */
+typedef struct qk_expert_layer_info {
+    size_t size;
+    const char *name; /* what their names start with, such as "model.layers.0.mlp.experts" */
+    int64_t experts;  /* of all ranks */
+    int64_t top_k;    /* 0 where the checkpoint does not say */
+    int64_t hidden, width; /* channels of a token, and between an expert's two products */
+    /* For the op of gate and up rows. It is QK_GATE_NONE for an activation that qkiln lacks, and QK_GATE_SILU where
+     * the checkpoint names none. */
+    qk_gate gate;
+    uint64_t gate_flags; /* QK_OP_GATE_INTERLEAVED or 0 */
+} qk_expert_layer_info;
+
+static inline qk_expert_layer_info qk_expert_layer_info_default(void) {
+    qk_expert_layer_info info;
+    memset(&info, 0, sizeof info);
+    info.size = sizeof info;
+    return info;
+}
+
+/* `index` is below expert_layer_count. */
+QK_API qk_status qk_model_expert_layer_info(const qk_model *model, int64_t index, qk_expert_layer_info *info);
+/* A rank's share of one expert, or all of it for NULL: its gate and up rows, fused, and its down rows. Both are NULL
+ * for another rank's expert. All experts give the same two descriptions, or else QK_ERR_UNSUPPORTED. */
+QK_API qk_status qk_model_read_expert(const qk_model *model, int64_t index, int64_t expert, const qk_rank *rank,
+                                      qk_weights **gate_up, qk_weights **down);
+/* qk_weights_pack into one of an op's experts. `packed` and `bias` are the buffers of all of them. */
+QK_API qk_status qk_weights_pack_expert(const qk_weights *weights, qk_op *op, int64_t expert, void *packed, void *bias,
+                                        void *scratch, qk_stream stream);
 
 #ifdef __cplusplus
 }

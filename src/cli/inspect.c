@@ -1,6 +1,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "cli/checkpoint.h"
+#include "harness/formats.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -22,6 +23,15 @@ static qk_status skipped_json(const qk_model *model, int64_t index, json_t **ski
     return QK_OK;
 }
 
+static qk_status expert_layer_json(const qk_model *model, int64_t index, json_t **layer) {
+    qk_expert_layer_info info = qk_expert_layer_info_default();
+    QK_TRY(qk_cli_model_status(qk_model_expert_layer_info(model, index, &info)));
+    *layer = json_pack("{so sI so sI sI ss}", "name", qk_cli_json_string(info.name), "experts", (json_int_t)info.experts,
+                       "top_k", info.top_k ? json_integer(info.top_k) : json_null(), "hidden", (json_int_t)info.hidden,
+                       "width", (json_int_t)info.width, "gate", qk_gate_names[info.gate]);
+    return QK_OK;
+}
+
 static qk_status fill_list(const qk_model *model, int64_t count,
                            qk_status (*make)(const qk_model *, int64_t, json_t **), json_t *list) {
     for (int64_t i = 0; i < count; i++) {
@@ -33,15 +43,17 @@ static qk_status fill_list(const qk_model *model, int64_t count,
 }
 
 static qk_status print_json(const qk_model *model, const qk_model_info *info, size_t bytes) {
-    json_t *layers = json_array(), *skipped = json_array();
+    json_t *layers = json_array(), *skipped = json_array(), *expert_layers = json_array();
     qk_status status = fill_list(model, info->layer_count, layer_json, layers);
     if (status == QK_OK) status = fill_list(model, info->skipped_count, skipped_json, skipped);
+    if (status == QK_OK) status = fill_list(model, info->expert_layer_count, expert_layer_json, expert_layers);
     if (status == QK_OK)
-        status = qk_cli_print_json(json_pack("{ss sb ss sI sO sO}", "format", info->format, "has_weights",
+        status = qk_cli_print_json(json_pack("{ss sb ss sI sO sO sO}", "format", info->format, "has_weights",
                                              info->has_weights, "act", qk_type_name(info->activation), "bytes",
-                                             (json_int_t)bytes, "layers", layers, "skipped", skipped));
+                                             (json_int_t)bytes, "layers", layers, "expert_layers", expert_layers, "skipped", skipped));
     json_decref(layers);
     json_decref(skipped);
+    json_decref(expert_layers);
     return status;
 }
 
@@ -91,6 +103,22 @@ static void print_lines(const table *from) {
     json_object_clear(from->lines);
 }
 
+static qk_status print_expert_layers(const qk_model *model, const qk_model_info *about, const table *lines) {
+    for (int64_t i = 0; i < about->expert_layer_count; i++) {
+        qk_expert_layer_info info = qk_expert_layer_info_default();
+        char start[256], top_k[24] = "?";
+        QK_TRY(qk_cli_model_status(qk_model_expert_layer_info(model, i, &info)));
+        if (info.top_k) snprintf(top_k, sizeof top_k, "%" PRId64, info.top_k);
+        snprintf(start, sizeof start, "%7" PRId64 " %7s %7" PRId64 " %7" PRId64 "  %-10s ", info.experts, top_k,
+                 info.hidden, info.width, qk_gate_names[info.gate]);
+        QK_TRY(add_line(lines, start, info.name, 0));
+    }
+    if (about->expert_layer_count)
+        printf("%6s %7s %7s %7s %7s  %-10s %s\n", "count", "experts", "top-k", "hidden", "width", "gate", "expert layer");
+    print_lines(lines);
+    return QK_OK;
+}
+
 static qk_status print_tables(const qk_model *model, const qk_model_info *about, const table *lines) {
     char start[256];
     for (int64_t i = 0; i < about->layer_count; i++) {
@@ -103,6 +131,7 @@ static qk_status print_tables(const qk_model *model, const qk_model_info *about,
     printf("%6s %7s %7s  %-13s %-7s %5s  %-5s%10s  %s\n", "count", "N", "K", "format", "weight", "group", "scale",
            "MiB", "layer");
     print_lines(lines);
+    QK_TRY(print_expert_layers(model, about, lines));
     for (int64_t i = 0; i < about->skipped_count; i++) {
         const char *name = NULL, *reason = NULL;
         QK_TRY(qk_cli_model_status(qk_model_skipped(model, i, &name, &reason)));

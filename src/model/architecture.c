@@ -48,6 +48,19 @@ int64_t qk_expert_count(const qk_settings *settings) {
     return size_or(json_object_get(text, "num_experts"), size_or(json_object_get(text, "num_local_experts"), routed));
 }
 
+int64_t qk_top_k(const qk_settings *settings) {
+    const json_t *text = settings->text.value;
+    return size_or(json_object_get(text, "num_experts_per_tok"), size_or(json_object_get(text, "top_k_experts"), 0));
+}
+
+qk_gate qk_gate_of(const qk_settings *settings) {
+    const char *name = string_at(settings->text.value, "hidden_activation");
+    if (!*name) name = string_at(settings->text.value, "hidden_act");
+    if (!*name || strcmp(name, "silu") == 0 || strcmp(name, "swish") == 0) return QK_GATE_SILU;
+    if (strcmp(name, "gelu_pytorch_tanh") == 0 || strcmp(name, "gelu_new") == 0) return QK_GATE_GELU_TANH;
+    return strcmp(name, "gelu") == 0 ? QK_GATE_GELU : QK_GATE_NONE;
+}
+
 typedef struct walk {
     qk_settings *settings;
     qk_layer_visitor visit;

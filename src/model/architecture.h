@@ -16,6 +16,10 @@ typedef struct qk_heads {
 qk_heads qk_heads_of(const qk_settings *settings, int64_t block);
 /* Routed experts in a block; 0 for none. */
 int64_t qk_expert_count(const qk_settings *settings);
+/* How many of them a token chooses; 0 where the config does not say. */
+int64_t qk_top_k(const qk_settings *settings);
+/* SiLU where the config names no activation, and none for one that we lack. */
+qk_gate qk_gate_of(const qk_settings *settings);
 
 /* N is 0 for a layer whose shape we cannot be sure of. */
 typedef qk_status (*qk_layer_visitor)(void *user, const char *name, int64_t n, int64_t k);

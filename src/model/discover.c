@@ -121,6 +121,8 @@ static qk_status skip_tensor(qk_model *model, const qk_tensor *tensor) {
     const bool is_weight = qk_ends_with(tensor->name, ".weight");
     const size_t length = strlen(tensor->name) - (is_weight ? strlen(".weight") : 0);
     if (qk_tensor_float_type(tensor)) return skip(model, tensor->name, length, "not quantised (%s)", tensor->dtype);
+    if (tensor->rank == 3 && strstr(tensor->name, ".experts."))
+        return skip(model, tensor->name, length, "stacked experts in %s are not supported", tensor->dtype);
     if (tensor->blocks || !is_weight)
         return skip(model, tensor->name, length, "not a linear layer (%s)", tensor->dtype);
     return skip(model, tensor->name, length, "%s is not supported", tensor->dtype);
@@ -217,6 +219,7 @@ qk_status qk_model_find_layers(qk_model *model, qk_settings *settings) {
     QK_TRY(model->has_weights ? find_stored(&s) : find_implied(&s));
     if (!model->layer_count) return refuse_empty(model);
     qsort(model->layers, model->layer_count, sizeof *model->layers, compare_layers);
+    QK_TRY(qk_model_find_expert_sets(model, settings));
     if (!model->has_weights || !settings->root) return QK_OK;
     /* With tensors at hand, an architecture that we do not know is no obstacle. */
     const qk_status status = qk_each_implied_layer(settings, compare_with_stored, &s);

@@ -85,6 +85,8 @@ static qk_status read_key(reader *in, qk_gguf *gguf) {
     else if (strcmp(key, "split.count") == 0) kept = &gguf->parts;
     else if (qk_ends_with(key, ".attention.head_count")) kept = &gguf->heads;
     else if (qk_ends_with(key, ".attention.head_count_kv")) kept = &gguf->kv_heads;
+    else if (qk_ends_with(key, ".expert_used_count")) kept = &gguf->top_k;
+    gguf->is_gpt_oss |= strcmp(key, "gpt-oss.expert_count") == 0;
     if (!kept) return skip_values(in, type, 1, 0);
     /* A count for each layer, say, leaves us not knowing. */
     *kept = -1;

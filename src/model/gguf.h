@@ -6,7 +6,8 @@
 
 /* What we keep of the metadata; 0 where it is absent. */
 typedef struct qk_gguf {
-    int64_t parts, heads, kv_heads;
+    int64_t parts, heads, kv_heads, top_k;
+    bool is_gpt_oss;
 } qk_gguf;
 
 /* Adds the tensors of a file that outlives them. Their shapes are row-major, so K comes last. */

@@ -97,6 +97,8 @@ void qk_model_close(qk_model *model) {
         free(model->skipped[i].name);
         free(model->skipped[i].reason);
     }
+    for (size_t i = 0; i < model->expert_set_count; i++) free(model->expert_sets[i].name);
+    free(model->expert_sets);
     free(model->layers);
     free(model->skipped);
     qk_tensors_free(&model->tensors);
@@ -114,6 +116,10 @@ qk_status qk_model_get_info(const qk_model *model, qk_model_info *info) {
     info->activation = model->activation;
     info->layer_count = (int64_t)model->layer_count;
     info->skipped_count = (int64_t)model->skipped_count;
+    if (info->size > offsetof(qk_model_info, expert_layer_count)) {
+        QK_TRY(QK_MODEL_CHECK_STRUCT(qk_model_info, info, expert_layer_count));
+        info->expert_layer_count = (int64_t)model->expert_set_count;
+    }
     return QK_OK;
 }
 

@@ -8,6 +8,15 @@ typedef struct qk_skipped {
     char *name, *reason;
 } qk_skipped;
 
+enum { QK_EXPERT_GATE, QK_EXPERT_UP, QK_EXPERT_DOWN, QK_EXPERT_PARTS };
+
+/* A block's routed experts, by the layers of its first. There is no up layer where the gate's has those rows too. */
+typedef struct qk_expert_set {
+    char *name;
+    const qk_stored_layer *parts[QK_EXPERT_PARTS];
+    int64_t experts;
+} qk_expert_set;
+
 struct qk_model {
     char *path, *type; /* `type` is as for qk_parse_name */
     const qk_method *format;
@@ -17,13 +26,23 @@ struct qk_model {
     qk_gguf gguf;
     qk_stored_layer *layers;
     qk_skipped *skipped;
-    size_t layer_count, skipped_count;
+    qk_expert_set *expert_sets;
+    size_t layer_count, skipped_count, expert_set_count;
+    qk_gate expert_gate;
+    int64_t top_k;
 };
 
 /* The steps of opening, for a model that starts as all zeros but its path. */
 qk_status qk_model_choose_format(qk_model *model, qk_settings *settings, bool is_gguf);
 /* From its tensors if it has weights, else from the config. */
 qk_status qk_model_find_layers(qk_model *model, qk_settings *settings);
+
+/* The last step of that, once the layers are sorted. */
+qk_status qk_model_find_expert_sets(qk_model *model, const qk_settings *settings);
+/* The gate of routed experts' layers with this role. */
+qk_gate qk_model_expert_gate(const qk_model *model, qk_role role);
+/* Whether two forms describe the same op. */
+bool qk_forms_share_an_op(const qk_weights *one, const qk_weights *other);
 
 /* NULL if there is none. */
 const qk_stored_layer *qk_model_layer_named(const qk_model *model, const char *name);

@@ -1,5 +1,6 @@
 /* The ops that a model needs on all its ranks, worked out by the code that slices and fuses its weights. */
 #include "model/model.h"
+#include "qkiln_experts.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,10 +32,18 @@ static void add_to_key(key *to, const qk_weights *form, qk_role role) {
                               desc->group_channels,
                               desc->group_count,
                               desc->global_scales,
+                              desc->experts,
                               role};
     for (size_t i = 0; i < QK_COUNT_OF(fields); i++)
         to->length +=
             (size_t)snprintf(to->text + to->length, sizeof to->text - to->length, "%lx,", (unsigned long)fields[i]);
+}
+
+bool qk_forms_share_an_op(const qk_weights *one, const qk_weights *other) {
+    key first = {0}, second = {0};
+    add_to_key(&first, one, QK_ROLE_OTHER);
+    add_to_key(&second, other, QK_ROLE_OTHER);
+    return strcmp(first.text, second.text) == 0;
 }
 
 static qk_status is_new(const listing *list, const key *wanted, bool *fresh) {
@@ -50,6 +59,20 @@ static qk_status offer(const listing *list, const qk_weights *form, qk_role role
     qk_op_desc desc = form->desc;
     desc.activation = list->model->activation;
     return fresh ? list->visit(list->user, &desc, role, name) : QK_OK;
+}
+
+/* Offers a layer's op, and the one that holds the same layer of all the rank's experts. */
+static qk_status offer_with_experts(const listing *list, const qk_weights *form, qk_role role,
+                                    const qk_stored_layer *layer) {
+    QK_TRY(offer(list, form, role, layer->name));
+    qk_weights stack = *form;
+    stack.desc.experts = layer->expert < 0 ? 0 : layer->experts / list->rank.ep_size;
+    stack.desc.gate = qk_model_expert_gate(list->model, role);
+    if (role == QK_ROLE_GATE_UP_INTERLEAVED) stack.desc.flags |= QK_OP_GATE_INTERLEAVED;
+    const bool in_layer = role == QK_ROLE_GATE_UP || role == QK_ROLE_GATE_UP_INTERLEAVED || role == QK_ROLE_DOWN;
+    const qk_op_desc *desc = &stack.desc;
+    const bool fits = desc->experts >= 1 && desc->experts <= QK_MAX_EXPERTS && qk_shape_fits(desc->experts * desc->n, desc->k);
+    return in_layer && fits && !(desc->gate && desc->n % 2) ? offer(list, &stack, role, layer->name) : QK_OK;
 }
 
 typedef struct siblings {
@@ -71,7 +94,7 @@ static qk_status offer_share(const listing *list, const qk_stored_layer *layer, 
     }
     if (qk_share_is_whole(share)) *form = *share->pieces[0].from;
     else QK_TRY(qk_join_form(share->pieces, share->count, share->columns, form));
-    return offer(list, form, layer->role, layer->name);
+    return offer_with_experts(list, form, layer->role, layer);
 }
 
 static qk_role fused_role(qk_role first) {
@@ -92,7 +115,7 @@ static qk_status offer_for_rank(const listing *list, const siblings *set, const 
     /* Siblings that cannot be fused run apart. */
     if (set->count < 2 || qk_join_form(pieces, set->count, (qk_range){0, shares[0].desc.k}, &fused) != QK_OK)
         return QK_OK;
-    return offer(list, &fused, fused_role(set->layers[0]->role), set->layers[0]->name);
+    return offer_with_experts(list, &fused, fused_role(set->layers[0]->role), set->layers[0]);
 }
 
 /* Most sets are like an earlier one. An expert is listed for the rank that has it. */

@@ -1,6 +1,7 @@
 /* The one thing that this library asks of the driver, which libqkiln has already opened and initialised. */
 #include "base/library.h"
 #include "model/weights.h"
+#include "qkiln_experts.h"
 
 #include <cuda.h>
 #include <dlfcn.h>
@@ -31,7 +32,8 @@ static qk_status upload(const qk_buffer *buffer, void *device, qk_stream stream)
                          buffer->bytes, device, (int)result);
 }
 
-qk_status qk_weights_pack(const qk_weights *weights, qk_op *op, void *packed, void *bias, void *scratch,
+/* `expert` is NULL for an op without experts. The bias goes last, once the op has accepted the expert's number. */
+static qk_status pack(const qk_weights *weights, qk_op *op, const int64_t *expert, void *packed, void *bias, void *scratch,
                           qk_stream stream) {
     QK_MODEL_REQUIRE(weights);
     QK_MODEL_REQUIRE(op);
@@ -46,9 +48,21 @@ qk_status qk_weights_pack(const qk_weights *weights, qk_op *op, void *packed, vo
         QK_TRY(upload(&weights->buffers[slot], device, stream));
         tensors[slot] = device;
     }
-    if (bias && weights->buffers[QK_BIAS].data) QK_TRY(upload(&weights->buffers[QK_BIAS], bias, stream));
     qk_source source = qk_source_for(weights->layout, NULL, NULL, NULL);
     qk_weights_fill_source(weights, tensors, &source);
-    const qk_status status = qk_pack(op, &source, packed, stream);
-    return status == QK_OK ? QK_OK : QK_MODEL_FAIL(status, "%s", qk_last_error());
+    const qk_status status =
+        expert ? qk_pack_expert(op, *expert, &source, packed, stream) : qk_pack(op, &source, packed, stream);
+    if (status != QK_OK) return QK_MODEL_FAIL(status, "%s", qk_last_error());
+    const qk_buffer *own = &weights->buffers[QK_BIAS];
+    return bias && own->data ? upload(own, (char *)bias + (expert ? (size_t)*expert : 0) * own->bytes, stream) : QK_OK;
+}
+
+qk_status qk_weights_pack(const qk_weights *weights, qk_op *op, void *packed, void *bias, void *scratch,
+                          qk_stream stream) {
+    return pack(weights, op, NULL, packed, bias, scratch, stream);
+}
+
+qk_status qk_weights_pack_expert(const qk_weights *weights, qk_op *op, int64_t expert, void *packed, void *bias,
+                                 void *scratch, qk_stream stream) {
+    return pack(weights, op, &expert, packed, bias, scratch, stream);
 }

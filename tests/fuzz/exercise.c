@@ -110,6 +110,16 @@ static qk_status expect_valid_op(void *user, const qk_op_desc *desc, qk_role rol
     return QK_OK;
 }
 
+static void exercise_expert_layer(const qk_model *model, int64_t index) {
+    qk_expert_layer_info info = qk_expert_layer_info_default();
+    qk_weights *gate_up = NULL, *down = NULL;
+    EXPECT(qk_model_expert_layer_info(model, index, &info) == QK_OK);
+    if (qk_model_read_expert(model, index, info.experts - 1, NULL, &gate_up, &down) != QK_OK) return;
+    EXPECT(gate_up->desc.n == 2 * info.width && down->desc.k == info.width && down->desc.n == info.hidden);
+    qk_weights_free(gate_up);
+    qk_weights_free(down);
+}
+
 int exercise_model(const qk_model *model, int slices) {
     int read = 0;
     int64_t index = 0;
@@ -118,6 +128,7 @@ int exercise_model(const qk_model *model, int slices) {
     qk_model_find_layer(model, "layers.0.q_proj", &index);
     for (index = 0; index < MOST_LAYERS && (size_t)index < model->layer_count; index++)
         read += exercise_layer(model, index, slices);
+    if (model->expert_set_count) exercise_expert_layer(model, 0);
     return read;
 }
 
