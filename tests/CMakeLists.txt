@@ -20,6 +20,7 @@ add_subdirectory(serving)
 add_subdirectory(fuzz)
 add_subdirectory(cli)
 add_subdirectory(quantize)
+add_subdirectory(gemv)
 
 if(QKILN_SANITIZE)
   qk_sim_test(kernel_smoke sm_90a test_kernels threads_on_streams chain_of_dependent_products)

@@ -1,5 +1,6 @@
 /* qkiln bench: checks a layer, then times it beside the read floor and cuBLAS. */
 #include "cli/bench_formats.h"
+#include "cli/bench_gemv.h"
 #include "cli/moe.h"
 
 #include <inttypes.h>
@@ -99,6 +100,7 @@ static qk_status bench_workload(benchmark *run) {
 
 static qk_status run_bench(qk_cli *cli) {
     if (strcmp(qk_cli_string(cli, "suite", ""), "formats") == 0) return qk_bench_formats(cli);
+    if (strcmp(qk_cli_string(cli, "suite", ""), "gemv") == 0) return qk_bench_gemv(cli);
     if (qk_cli_has(cli, "families")) return QK_CLI_USAGE("--families needs --suite formats");
     if (qk_moe_is_wanted(cli)) return qk_bench_moe(cli);
     benchmark run = {.cli = cli, .rows = json_array(), .notes = json_array()};
@@ -125,6 +127,7 @@ const qk_cli_command qk_cli_bench = {
                    "through more than 320 MB of random weights, and takes the median of five replays. In turn with it\n"
                    "run the floor, which only reads as many bytes as the checkpoint holds, and cuBLAS on similar\n"
                    "weights in fp16. QKILN_CUBLAS_LIB can name that library. A result that is wrong gets no time.\n"
+                   "--suite gemv times the dense GEMV, on fp16 matrices from 32 MiB up.\n"
                    "--suite formats sums the layers of llama3-8b for each family of formats, at M = 1,16,1024.\n"
                    "--suite moe times a whole expert layer of mixtral-8x7b, qwen3-30b-a3b and gpt-oss-20b, each of\n"
                    "which is a suite too, at 1,16,64,4096 tokens. With --experts, N and K are those of gate and up.",

@@ -5,7 +5,9 @@
 #include "harness/parallel.h"
 #include "jit/compiler.h"
 #include "qkiln_experts.h"
-#include "runtime/context.h"
+#include "runtime/binary.h"
+#include "runtime/gemv.h"
+#include "runtime/op.h"
 #include "runtime/tools.h"
 
 #include <inttypes.h>
@@ -23,7 +25,7 @@ typedef struct wanted_kernel {
     qk_context *context;
     qk_op *op;
     bool owns_op; /* the first kernel of each op does */
-    int index;
+    qk_kernel *record;
     const char *target, *name;
     kernel_state state;
 } wanted_kernel;
@@ -71,8 +73,13 @@ static qk_status list_kernels(warm_up *warm, qk_context *context, qk_op *op, con
     if (!kernels) return QK_FAIL_MEMORY();
     warm->kernels = kernels;
     for (int i = 0; i < count; i++) {
-        wanted_kernel kernel = {
-            context, op, warm->kernel_count == first, i, qk_context_target(context), qk_op_kernel_name(op, i), MISSING};
+        wanted_kernel kernel = {context,
+                                op,
+                                warm->kernel_count == first,
+                                op->kernels[i].kernel,
+                                qk_context_target(context),
+                                qk_op_kernel_name(op, i),
+                                MISSING};
         int cached = 0;
         if (!is_needed(warm, op, i, tokens) || is_listed(warm, &kernel)) continue;
         QK_TRY(qk_op_kernel_cached(op, i, &cached));
@@ -90,6 +97,23 @@ static qk_status list_for_target(warm_up *warm, qk_context *context, const qk_cl
         const qk_status status = list_kernels(warm, context, op, tokens);
         if (warm->kernel_count == before) qk_op_destroy(op);
         QK_TRY(status);
+    }
+    return QK_OK;
+}
+
+static qk_status list_gemv_kernels(warm_up *warm, qk_context *context) {
+    qk_kernel *records[QK_ALL_GEMV_KERNELS];
+    QK_TRY(qk_all_gemv_kernels(context, records));
+    wanted_kernel *kernels =
+        realloc(warm->kernels, (size_t)(warm->kernel_count + QK_ALL_GEMV_KERNELS) * sizeof *kernels);
+    if (!kernels) return QK_FAIL_MEMORY();
+    warm->kernels = kernels;
+    for (int i = 0; i < QK_ALL_GEMV_KERNELS; i++) {
+        bool cached = false;
+        QK_TRY(qk_binary_is_cached(records[i], &cached));
+        const wanted_kernel kernel = {
+            context, NULL, false, records[i], qk_context_target(context), records[i]->name, cached ? CACHED : MISSING};
+        if (!is_listed(warm, &kernel)) kernels[warm->kernel_count++] = kernel;
     }
     return QK_OK;
 }
@@ -130,7 +154,7 @@ static qk_status compile_kernel(void *user, int64_t turn) {
     wanted_kernel *kernel = &warm->kernels[warm->kernel_count - 1 - turn];
     if (kernel->state == CACHED) return QK_OK;
     const double start = qk_seconds();
-    const qk_status status = qk_op_kernel_compile(kernel->op, kernel->index);
+    const qk_status status = qk_kernel_fetch(kernel->record, QK_FETCH_AHEAD);
     if (status == QK_ERR_NO_COMPILER) return status;
     kernel->state = status == QK_OK ? COMPILED : FAILED;
     flockfile(stderr);
@@ -156,9 +180,9 @@ static int count_state(const warm_up *warm, kernel_state state) {
 static void fail_unstored(warm_up *warm) {
     for (int i = 0; i < warm->kernel_count; i++) {
         wanted_kernel *kernel = &warm->kernels[i];
-        int cached = 0;
+        bool cached = false;
         if (kernel->state == FAILED) continue;
-        if (qk_op_kernel_cached(kernel->op, kernel->index, &cached) == QK_OK && cached) continue;
+        if (qk_binary_is_cached(kernel->record, &cached) == QK_OK && cached) continue;
         if (kernel->state != MISSING)
             qk_cli_progress("%s %s failed: it could not be kept in the cache", kernel->target, kernel->name);
         kernel->state = FAILED;
@@ -180,7 +204,7 @@ static qk_status raise_to_oldest_cuda(const wanted_kernel *kernel, int *major) {
     const qk_context *context = kernel->context;
     char *source = NULL;
     qk_cache_key key;
-    QK_TRY(qk_op_kernel_source(kernel->op, kernel->index, &source));
+    QK_TRY(qk_kernel_source(&kernel->record->spec, &context->target, &source));
     const qk_status status = qk_compile_key(source, &context->target, context->binary_format, &key);
     qk_free(source);
     QK_TRY(status);
@@ -259,9 +283,12 @@ static qk_status warm_all(qk_cli *cli, warm_up *warm) {
     QK_TRY(qk_cli_read_tokens(cli, EVERY_M, &tokens));
     QK_TRY(qk_cli_integer(cli, "jobs", 1, 1024, &threads));
     QK_TRY(qk_cli_integer(cli, "top-k", 1, QK_MAX_EXPERTS, &warm->top_k));
-    QK_TRY(qk_cli_list_ops(cli, &warm->ops));
+    const bool gemv = qk_cli_has(cli, "gemv");
+    if (!gemv || cli->operand_count || qk_cli_has(cli, "ops") || qk_cli_has(cli, "n") || qk_cli_has(cli, "k"))
+        QK_TRY(qk_cli_list_ops(cli, &warm->ops));
     QK_TRY(add_targets(cli, warm));
     for (int i = 0; i < warm->target_count; i++) QK_TRY(list_for_target(warm, warm->targets[i], &tokens));
+    for (int i = 0; gemv && i < warm->target_count; i++) QK_TRY(list_gemv_kernels(warm, warm->targets[i]));
     if (!checks && !qk_cli_has(cli, "dry-run")) compile_missing(warm, (int)threads);
     outcome result = {.seconds = qk_seconds() - start};
     QK_TRY(sum_up(warm, &result));
@@ -285,6 +312,7 @@ static const qk_cli_option options[] = {
     {"ep", 0, "N", "ranks among which routed experts are dealt out whole (default: 1)"},
     QK_CLI_CONFIG_ONLY_OPTION,
     {"ops", 0, "FILE", "the ops that a run recorded in the file named by QKILN_RECORD_OPS"},
+    {"gemv", 0, NULL, "the dense GEMV's kernels, alone or with the others"},
     {"check", 0, NULL, "compile nothing, and fail if a kernel is missing from the cache"},
     {"dry-run", 0, NULL, "list the kernels and compile none"},
     {0}};
