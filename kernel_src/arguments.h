@@ -57,7 +57,7 @@ typedef struct qk_matmul_arguments {
     int places;         /* the blocks that there would be if none were persistent */
     int m_tiles;        /* token tiles; with experts, the most that there can be */
     int m_group;        /* token tiles that run together, so that they find the weights in L2 */
-    int overlap;        /* the launch may start before earlier kernels end */
+    int early_blocks;   /* the first blocks, which may start before earlier kernels end */
 } qk_matmul_arguments;
 
 /* A qk_source, which qk_pack reads and qk_unpack writes. A tensor that the op lacks is NULL. */

@@ -35,6 +35,12 @@ struct BlockPlace {
     DEVICE int lane_token(int lane) const { return token + lane % 4 * 2; }
 };
 
+// Weights do not depend on earlier kernels, so a block that may have to wait for those loads weights first. In any
+// other block that would only put the first tile of x behind them all.
+DEVICE bool starts_early(const qk_matmul_arguments &arguments) {
+    return !EXPERTS && block_index() < (u32)arguments.early_blocks;
+}
+
 DEVICE void move_to_expert(qk_matmul_arguments &arguments, ExpertSpan span) {
     qk_packed_weights &weights = arguments.weights;
     const i64 skip = span.expert * arguments.expert_bytes;

@@ -37,22 +37,21 @@ struct Warp {
         for (int s = 0; s < STRIPS; s++) pairs[s].start(arguments.output, lane_channel(first_strip + s, lane));
     }
 
-    // Weights do not depend on earlier kernels, so with overlap they go first. Without, that would only make the
-    // first stage wait for them all.
     DEVICE void start(const Ring &ring, const Loader &loader) {
-        if (arguments.overlap) {
+        const bool early = starts_early(arguments);
+        if (early) {
             for (int step = 0; step < STAGES - 1 && has_tile(step); step++) loader.load_weights(ring, step, step);
             read_rows_and_table();
         }
         wait_for_earlier_kernels();
 #pragma unroll 1
         for (int step = 0; step < STAGES - 1; step++) {
-            if (has_tile(step) && !arguments.overlap) loader.load_weights(ring, step, step);
+            if (has_tile(step) && !early) loader.load_weights(ring, step, step);
             if (has_tile(step)) loader.load_x(ring, step, step);
             async_commit();
         }
         let_next_kernel_start();
-        if (!arguments.overlap) read_rows_and_table();
+        if (!early) read_rows_and_table();
         multiplier.token_scales.read_for_rows<true>(arguments, place.token, lane);
         if constexpr (!LATE_PAIRS) start_pairs();
     }

@@ -1,4 +1,4 @@
-// A warp of the wgmma loop: it decodes one half of a tile while the tensor cores multiply the other.
+// A warp of the wgmma loop: it decodes part of a tile while the tensor cores multiply the part before.
 #pragma once
 #include "ptx/wgmma.cuh"
 #include "sums.cuh"
@@ -73,16 +73,18 @@ struct Consumer {
         at.advance(ring.stages);
     }
 
+    // Decodes a quarter of a tile while two others are multiplied.
     template <class Sums> DEVICE void add_tiles(Sums &into) {
+        constexpr int QUARTER = TILE_STEPS / 4;
 #pragma unroll 1
         for (int k_tile = place.k_tile; k_tile < place.k_tile + place.k_tiles; k_tile++) {
             open_tile(k_tile);
 #pragma unroll
-            for (int first = 0; first < TILE_STEPS; first += HALF) {
-                decode_steps<HALF>(first);
-                start_steps<HALF>(first, -1, into);
-                wgmma_wait<1>();
-                if (first == 0) release_previous();
+            for (int quarter = 0; quarter < 4; quarter++) {
+                decode_steps<QUARTER>(quarter * QUARTER);
+                start_steps<QUARTER>(quarter * QUARTER, -1, into);
+                wgmma_wait<2>();
+                if (quarter == 1) release_previous();
             }
             close_tile();
         }

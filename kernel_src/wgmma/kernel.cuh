@@ -53,20 +53,7 @@ struct Block {
     DEVICE void produce(const qk_matmul_arguments &arguments, const BlockPlace &place) {
         if (lane == 0) {
             const Producer producer = {arguments, place, ring, x_map};
-            if (!started) producer.load_first_weights(at);
-            if (!started) wait_for_earlier_kernels();
-            producer.load_from(started ? 0 : producer.first_steps(), at);
-        }
-        warp_sync();
-    }
-
-    DEVICE void start_consuming(const qk_matmul_arguments &arguments, const BlockPlace &place) const {
-        if constexpr (TABLE_BYTES > 0) prepare_table(arguments.weights, ring);
-        wait_for_earlier_kernels();
-        if (warp == 0 && lane == 0) {
-            Producer{arguments, place, ring, x_map}.load_first_x();
-            // Any sooner, and the blocks of several later kernels crowd onto the SMs that happen to be free.
-            let_next_kernel_start();
+            producer.load_from(started ? 0 : producer.start(at), at);
         }
         warp_sync();
     }
@@ -93,7 +80,8 @@ struct Block {
             const int strip = existing_strip(arguments.weights, place.strip + consumer.strip_of(s));
             consumer.strips[s].start(arguments.weights, strip, lane, place.k_tile);
         }
-        if (!started) start_consuming(arguments, place);
+        if (TABLE_BYTES > 0 && !started) prepare_table(arguments.weights, ring);
+        if (!started) wait_for_earlier_kernels();
         OutputPair pairs[STRIPS];
         const auto start_pairs = [&] {
 #pragma unroll

@@ -42,7 +42,7 @@ struct Ring {
     DEVICE void init_barriers(int lane) const {
         if (TABLE_BYTES > 0 && lane == 0) barrier_init(table_filled(), N_WARPS * WARP);
         for (int stage = lane; stage < stages; stage += WARP) {
-            barrier_init(full(stage), 2); // for the weights, and for x
+            barrier_init(full(stage), 1);
             barrier_init(empty(stage), N_WARPS);
         }
     }
@@ -57,7 +57,7 @@ struct Producer {
     DEVICE void load_weights(int step, int stage) const {
         const qk_packed_weights &weights = arguments.weights;
         const u64 policy = l2_policy(arguments.m_group == 1);
-        barrier_arrive_expecting(ring.full(stage), W_STAGE_BYTES);
+        barrier_arrive_expecting(ring.full(stage), X_TILE_BYTES + W_STAGE_BYTES);
 #pragma unroll
         for (int t = 0; t < BLOCK_TILES; t++) {
             const int strip = existing_strip(weights, place.strip + t * QK_TILE_STRIPS);
@@ -68,23 +68,21 @@ struct Producer {
     }
 
     DEVICE void load_x(int step, int stage) const {
-        barrier_arrive_expecting(ring.full(stage), X_TILE_BYTES);
 #pragma unroll
         for (int slab = 0; slab < SLABS; slab++)
             tensor_copy(ring.x(stage) + slab * SLAB_BYTES, x_map, (place.k_tile + step) * QK_TILE_K + slab * SLAB_K,
                         place.token, ring.full(stage));
     }
 
-    DEVICE int first_steps() const { return smaller(ring.stages, place.k_tiles); }
-
-    // Weights do not depend on earlier kernels, so the ring fills with them while those still run.
-    DEVICE void load_first_weights(RingPosition &at) const {
-        for (int step = 0; step < first_steps(); step++, at.advance(ring.stages)) load_weights(step, step);
-    }
-
-    // Another thread calls this. Where there is nothing to wait for, x then need not queue behind all those weights.
-    DEVICE void load_first_x() const {
-        for (int step = 0; step < first_steps(); step++) load_x(step, step);
+    // Returns the steps that it loaded.
+    DEVICE int start(RingPosition &at) const {
+        const int ahead = starts_early(arguments) ? smaller(ring.stages, place.k_tiles) : 0;
+        for (int step = 0; step < ahead; step++) load_weights(step, step);
+        wait_for_earlier_kernels();
+        for (int step = 0; step < ahead; step++, at.advance(ring.stages)) load_x(step, step);
+        // Any sooner, and the blocks of several later kernels crowd onto the SMs that happen to be free.
+        let_next_kernel_start();
+        return ahead;
     }
 
     DEVICE void load_from(int first_step, RingPosition &at) const {

@@ -99,6 +99,12 @@ int qk_shared_bytes(const qk_problem *problem, const qk_plan *plan) {
     return ring + barriers + (qk_tiling_parts_in_ring(tiling) ? 0 : (int)cluster_parts_bytes(plan));
 }
 
+int qk_wave_blocks(const qk_problem *problem, const qk_target *target, const qk_plan *plan, int sm_count) {
+    const int room =
+        (target->shared_bytes + QK_BLOCK_RESERVED_BYTES) / (qk_shared_bytes(problem, plan) + QK_BLOCK_RESERVED_BYTES);
+    return sm_count * (int)qk_min(qk_tiling_resident_blocks(problem, target, &plan->tiling), room);
+}
+
 int64_t qk_block_columns(const qk_problem *problem, const qk_tiling *tiling) {
     return qk_ceil_div(qk_round_up(problem->n, QK_TILE_N) / QK_STRIP_N, block_strips(tiling));
 }

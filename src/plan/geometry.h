@@ -23,6 +23,9 @@ int qk_table_bytes(const qk_problem *problem);
 int qk_stage_bytes(const qk_problem *problem, const qk_tiling *tiling);
 int qk_shared_bytes(const qk_problem *problem, const qk_plan *plan);
 
+/* Blocks that the card holds at once. */
+int qk_wave_blocks(const qk_problem *problem, const qk_target *target, const qk_plan *plan, int sm_count);
+
 /* Blocks along N, along M, and in all. With experts, that is the most that any routing needs. */
 int64_t qk_block_columns(const qk_problem *problem, const qk_tiling *tiling);
 int64_t qk_block_rows(const qk_problem *problem, const qk_tiling *tiling, int64_t m);

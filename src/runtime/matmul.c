@@ -69,7 +69,8 @@ static qk_status describe(const qk_product *product, qk_stream stream, qk_launch
         .places = (int)places,
         .m_tiles = (int)qk_block_rows(problem, &plan->tiling, args->m),
         .m_group = qk_m_group(problem, &plan->tiling, args->m),
-        .overlap = grid.overlap};
+        .early_blocks =
+            grid.overlap ? qk_wave_blocks(problem, &op->context->target, plan, op->context->device.sm_count) : 0};
     memcpy(launch->arguments, &arguments, sizeof arguments);
     qk_launch_configure(launch, product->route.kernel, &grid, stream);
     return wgmma ? encode_x_map(op, &arguments, plan->tiling.tokens, (CUtensorMap *)launch->arguments) : QK_OK;
