@@ -17,10 +17,10 @@ DEVICE u32 place_fields(u32 word, int size_at, int sign_at) {
 
 // That keeps subnormals too, and one multiply moves the exponent's bias.
 DEVICE u32 decode_narrow_floats(CodeField field) {
-    constexpr u32 REBIAS = twice((2 * exponent_bias(ACTIVATION) - exponent_bias(CODE)) << mantissa_bits(ACTIVATION));
+    const u32 rebias = twice((2 * exponent_bias(ACTIVATION) - exponent_bias(CODE)) << mantissa_bits(ACTIVATION));
     const int size_at = SHUFFLED ? shuffled_size_at(field.at / 4) : field.at;
     const int sign_at = SHUFFLED ? shuffled_sign_at(field.at / 4) : field.at + BITS - 1;
-    return pair_multiply<ACTIVATION>(place_fields(field.word, size_at, sign_at), REBIAS);
+    return pair_multiply<ACTIVATION>(place_fields(field.word, size_at, sign_at), rebias);
 }
 
 template <Type FP8> DEVICE u32 fp8_to_f16(CodeField field) {
