@@ -3,7 +3,9 @@ set(QKILN_CUDA_ROOT "" CACHE PATH "A folder with include/cuda.h and include/nvrt
 if(QKILN_CUDA_ROOT)
   set(cuda_roots ${QKILN_CUDA_ROOT})
 else()
-  set(cuda_roots $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda /usr)
+  # pip puts the build's site-packages on the prefix path.
+  list(TRANSFORM CMAKE_PREFIX_PATH APPEND /nvidia/cu13 OUTPUT_VARIABLE cuda_roots)
+  list(APPEND cuda_roots $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda /usr)
 endif()
 
 # Found anew each time, so that a change of QKILN_CUDA_ROOT takes effect.

@@ -22,6 +22,13 @@ lint_each() {
     "$@" "${matches[@]}" || failed+=("${1##*/}")
 }
 
+# The package's tests have no annotations.
+mypy() {
+    local typed
+    mapfile -t typed < <(printf '%s\n' "$@" | grep -v 'tests/python/')
+    [ ${#typed[@]} -eq 0 ] || "$deps/venv/bin/mypy" --config-file "$root/mypy.ini" "${typed[@]}"
+}
+
 clang_tidy() {
     printf '%s\0' "$@" | xargs -0 -n 1 -P "$jobs" "$tidy" --quiet -p "$build" \
         --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
@@ -54,7 +61,7 @@ command_lint() {
     lint_each '(\.sh|(^|/)dev|\.ci/run)$' shellcheck --external-sources --source-path="$root"
     lint_each '\.py$' "$python/ruff" check --quiet
     lint_each '\.py$' "$python/ruff" format --quiet --diff
-    lint_each '\.py$' "$python/mypy" --config-file "$root/mypy.ini"
+    lint_each '\.py$' mypy
     lint_each '\.(c|cpp)$' clang_tidy
     lint_each '(^|/)kernel_src/' clang_tidy_kernels
     [ ${#failed[@]} -eq 0 ] || fail "findings from ${failed[*]}"

@@ -57,13 +57,17 @@ install_fuzzer() {
     has_fuzzer || install_packages "libclang-rt-$(clang -dumpversion | cut -d . -f 1)-dev"
 }
 
+install_venv_module() {
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+}
+
 # pip_install STAMP PIP_ARGS...: does nothing if the same arguments were installed before.
 pip_install() {
     local stamp=$deps/$1.installed
     shift
     [ "$(cat "$stamp" 2>/dev/null)" != "$*" ] || return 0
     if [ ! -x "$deps/venv/bin/pip" ]; then
-        python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+        install_venv_module
         python3 -m venv "$deps/venv" >&2 || fail "could not make a Python environment in $deps/venv"
     fi
     say "pip install $*"

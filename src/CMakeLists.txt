@@ -16,14 +16,16 @@ file(GLOB sources CONFIGURE_DEPENDS
 set(dependencies PkgConfig::SQLITE PkgConfig::XXHASH Threads::Threads ${CMAKE_DL_LIBS} m)
 add_library(qkiln_objects OBJECT ${sources} embedded.c)
 target_link_libraries(qkiln_objects PRIVATE qkiln_internal ${dependencies})
-if(QKILN_NVRTC)
+# A wheel is built in a temporary folder, which its users must not load code from.
+if(QKILN_NVRTC AND NOT SKBUILD)
   set_source_files_properties(jit/nvrtc_library.c PROPERTIES COMPILE_DEFINITIONS QK_BUILD_NVRTC="${QKILN_NVRTC}")
 endif()
 
 add_library(qkiln SHARED $<TARGET_OBJECTS:qkiln_objects>)
+add_library(qkiln::qkiln ALIAS qkiln)
 add_library(qkiln_static STATIC $<TARGET_OBJECTS:qkiln_objects>)
 foreach(library qkiln qkiln_static)
-  target_include_directories(${library} PUBLIC ${PROJECT_SOURCE_DIR}/include)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(${library} PRIVATE ${dependencies})
   set_target_properties(${library} PROPERTIES OUTPUT_NAME qkiln
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

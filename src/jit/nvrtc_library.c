@@ -23,16 +23,20 @@ static const char *const usual_places[] = {
 #endif
 };
 
+static bool open_first(int flags, void **library) {
+    for (size_t i = 0; i < QK_COUNT_OF(usual_places) && !*library; i++)
+        *library = dlopen(usual_places[i], RTLD_NOW | RTLD_LOCAL | flags);
+    return *library != NULL;
+}
+
 static qk_status find_library(void **library) {
     const char *named = qk_environment("QKILN_NVRTC_LIB");
     if (named) {
         *library = dlopen(named, RTLD_NOW | RTLD_LOCAL);
         return *library ? QK_OK : QK_FAIL(QK_ERR_NO_COMPILER, "cannot load NVRTC from QKILN_NVRTC_LIB: %s", dlerror());
     }
-    for (size_t i = 0; i < QK_COUNT_OF(usual_places); i++) {
-        *library = dlopen(usual_places[i], RTLD_NOW | RTLD_LOCAL);
-        if (*library) return QK_OK;
-    }
+    /* One that the process has loaded, as PyTorch does, suits its driver, which a newer toolkit's may not. */
+    if (open_first(RTLD_NOLOAD, library) || open_first(0, library)) return QK_OK;
     return QK_FAIL(QK_ERR_NO_COMPILER, "cannot find libnvrtc.so.13 or libnvrtc.so.12: install the nvidia-cuda-nvrtc "
                                        "wheel or a CUDA toolkit, and name the library in QKILN_NVRTC_LIB");
 }

@@ -5,6 +5,7 @@ target_link_libraries(qkiln_model_objects PRIVATE qkiln_internal PkgConfig::JANS
 # libqkiln does not export these helpers, so the shared library has its own copy.
 set(helpers ../base/numbers.c ../base/library.c)
 add_library(qkiln_model SHARED $<TARGET_OBJECTS:qkiln_model_objects> ${helpers})
+add_library(qkiln::model ALIAS qkiln_model)
 add_library(qkiln_model_static STATIC $<TARGET_OBJECTS:qkiln_model_objects>)
 target_link_libraries(qkiln_model PUBLIC qkiln PRIVATE qkiln_internal)
 target_link_libraries(qkiln_model_static PUBLIC qkiln_static)
@@ -14,6 +15,10 @@ foreach(library qkiln_model qkiln_model_static)
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endforeach()
 set_target_properties(qkiln_model PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+if(QKILN_PRIVATE_DEPENDENCIES)
+  target_sources(qkiln_model PRIVATE ${PROJECT_SOURCE_DIR}/cmake/jansson_stdin.c)
+  target_link_options(qkiln_model PRIVATE LINKER:--wrap=stdin)
+endif()
 if(NOT QKILN_SANITIZE)
   # Catches a use of libqkiln's internals, which that library does not export.
   target_link_options(qkiln_model PRIVATE LINKER:--no-undefined)

@@ -1,0 +1,140 @@
+"""Whole models of transformers: `qkiln.load` and `qkiln.quantize`."""
+
+import fnmatch
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+try:
+    import torch
+    import transformers
+    from transformers.pytorch_utils import Conv1D
+except ImportError as error:
+    raise ImportError(f"qkiln.load and qkiln.quantize need `pip install qkiln[transformers]`: {error}") from error
+
+from . import _mixtures, _pretrained
+from ._checkpoint import Checkpoint
+from ._errors import UnsupportedError
+from .torch import Linear, _cuda, prepare
+from .torch._cuda import Device
+from .torch._linear import model_dtype
+from .torch._prepare import with_progress
+
+Model = TypeVar("Model", bound=torch.nn.Module)
+
+
+def _folder_of(path: str | os.PathLike[str]) -> Path:
+    """A name such as "owner/model" that is no file is the Hugging Face Hub's."""
+    local = Path(path)
+    if local.exists() or not isinstance(path, str) or path.count("/") != 1 or path.startswith((".", "/")):
+        return local
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(path, allow_patterns=["*.json", "*.safetensors"]))
+
+
+def _install(model: torch.nn.Module, name: str, module: torch.nn.Module) -> None:
+    parent, _, child = name.rpartition(".")
+    setattr(model.get_submodule(parent), child, module)
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    device: Device = None,
+    dtype: torch.dtype | None = None,
+    max_tokens: int | None = None,
+    progress: bool = True,
+    **changes: Any,
+) -> transformers.PreTrainedModel:
+    """A ready model from a quantised safetensors checkpoint, in a folder or on the Hugging Face Hub.
+
+    Its layers go to the GPU one at a time. `dtype` defaults to the checkpoint's, and `max_tokens` is as for
+    `qkiln.torch.prepare`. `changes` are fields of each layer's `Spec`, such as `batch_invariant=True`.
+    """
+    path = _folder_of(path)
+    checkpoint = Checkpoint(path)
+    if checkpoint.format == "gguf":
+        raise UnsupportedError(f"{path}: qkiln.load takes safetensors; qkiln.Checkpoint reads a GGUF file's layers")
+    if not checkpoint.has_weights:
+        raise FileNotFoundError(f"{path}: it has a config, but no .safetensors file")
+    device, dtype = _cuda.gpu(device), dtype or _cuda.DTYPES[checkpoint.activation]
+    _cuda.expect_dtype("dtype", dtype, _cuda.HALVES)
+    model, places = _pretrained.load_dense_parts(path if path.is_dir() else path.parent, checkpoint, dtype)
+    options = {"device": device, "dtype": dtype, **changes}
+    for name, layers in with_progress(places.items(), "Packing layers", len(places), progress):
+        module = model.get_submodule(name)
+        try:
+            if _mixtures.is_experts(module):
+                _install(model, name, _mixtures.from_checkpoint(module, checkpoint, layers, options))
+            else:
+                _install(model, name, Linear.from_weights(checkpoint.read(layers[0].name), **options))
+        except ValueError as error:
+            raise UnsupportedError(f"{path}: {name}: {error}") from error
+    # The dense parts come last, so that a layer's upload never sits on top of the whole model.
+    torch.nn.Module.to(model, device).requires_grad_(False)
+    prepare(model, max_tokens, progress=progress)
+    return model
+
+
+def _convertible(model: torch.nn.Module, skip: Sequence[str]) -> list[str]:
+    """Subclasses of Linear, such as routers, have a forward of their own. A tied matrix would stay beside its copy."""
+    kept = {id(module.weight) for module in model.modules() if isinstance(module, torch.nn.Embedding)}
+    head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None  # type: ignore[operator]
+    return [
+        name
+        for name, module in model.named_modules()
+        if (
+            _mixtures.is_experts(module)
+            or (type(module) in (torch.nn.Linear, Conv1D) and id(module.weight) not in kept)
+        )
+        and name
+        and module is not head
+        and not any(fnmatch.fnmatchcase(name, pattern) for pattern in skip)
+    ]
+
+
+def _converted(module: Any, name: str, options: dict[str, Any]) -> torch.nn.Module | None:
+    if _mixtures.is_experts(module):
+        return _mixtures.from_dense(module, name, options)
+    weight = module.weight.T if isinstance(module, Conv1D) else module.weight
+    return None if weight.shape[1] % 8 else Linear.from_dense(weight, name, bias=module.bias, **options)
+
+
+def quantize(
+    model: Model,
+    name: str = "uint4",
+    *,
+    skip: Sequence[str] = ("*.gate", "*.router", "*_gate"),
+    device: Device = None,
+    dtype: torch.dtype | None = None,
+    max_tokens: int | None = None,
+    progress: bool = True,
+    **changes: Any,
+) -> Model:
+    """Rounds a dense model's linear layers and experts to `Spec.of(name, n, k, **changes)`, in place.
+
+    The head stays dense, as do modules whose names match a pattern in `skip`, which by default names routers. The
+    model ends on `device`, else its own GPU, else the current one. A float32 model becomes bfloat16.
+    """
+    names = _convertible(model, [skip] if isinstance(skip, str) else skip)
+    if not names:
+        raise ValueError("the model has no dense linear layer to quantise; for one layer use Linear.from_dense")
+    first = next(model.get_submodule(names[0]).parameters())
+    device = _cuda.nearest_gpu(first.device) if device is None else _cuda.gpu(device)
+    was, dtype = first.dtype, dtype or model_dtype(first.dtype)
+    del first
+    for module_name in with_progress(names, "Quantising layers", len(names), progress):
+        module = _converted(model.get_submodule(module_name), name, {"device": device, "dtype": dtype, **changes})
+        if module is None:
+            warnings.warn(f"{module_name} stays dense, as its width is no multiple of 8", stacklevel=2)
+        else:
+            _install(model, module_name, module)
+    # Buffers keep their type, as rotary frequencies need float32.
+    for parameter in model.parameters():
+        parameter.data = parameter.data.to(device, dtype if parameter.dtype == was else parameter.dtype)
+    torch.nn.Module.to(model, device).requires_grad_(False).eval()
+    prepare(model, max_tokens, progress=progress)
+    return model

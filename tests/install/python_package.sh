@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# Installs the package as users do, from a wheel and from git, each in a fresh environment outside the checkout.
+set -euo pipefail
+root=$(cd "$(dirname "$0")/../.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+export PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_QUIET=1 QKILN_CACHE=$work/kernels.db
+unset QKILN_NVRTC_LIB QKILN_CUDA_LIB PYTHONPATH
+
+# A repository of the working tree, so that changes count before they are committed.
+git init -q source
+git --git-dir=source/.git --work-tree="$root" add --all
+git -C source -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false commit -qm test
+git -C source checkout -q .
+
+# check ENVIRONMENT: its tool compiles with its own NVRTC, and then finds that in the cache.
+check() {
+    local warm=("$1/bin/qkiln" warm --n 4096 --k 4096 --m 1 --arch sm_90a --cache "$1.db" --json)
+    "${warm[@]}" >first.json
+    "${warm[@]}" >second.json
+    "$1/bin/qkiln" doctor >doctor.txt 2>&1 || [ $? -eq 3 ]
+    grep -F "$work/$1/" doctor.txt
+    "$1/bin/python" - <<'EOF'
+import json, qkiln
+first, second = (json.load(open(f"{name}.json")) for name in ("first", "second"))
+assert first["compiled"] == first["kernels"] == second["cached"] > 0, (first, second)
+print(qkiln.__file__, "warmed", first["compiled"], "kernels")
+EOF
+}
+
+python3 -m venv from-wheel
+from-wheel/bin/pip wheel --no-deps --wheel-dir dist ./source
+from-wheel/bin/pip install "$(echo dist/qkiln-*.whl)[cu13]" pytest
+check from-wheel
+from-wheel/bin/pytest -q -p no:cacheprovider source/tests/python/test_binding.py
+
+python3 -m venv from-git
+from-git/bin/pip install "qkiln[cu13] @ git+file://$work/source"
+check from-git

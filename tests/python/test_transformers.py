@@ -1,0 +1,113 @@
+"""qkiln.load and qkiln.quantize, on tiny models."""
+
+import copy
+
+import pytest
+import torch
+import transformers
+from checkpoints import save_both
+from safetensors.torch import load_file, save_file
+from support import DEVICE, relative_error
+
+import qkiln
+import qkiln.torch as qt
+
+IDS = torch.tensor([[5, 17, 3, 60, 41, 8]], device=DEVICE)
+SIZES = {"vocab_size": 96, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 1, "head_dim": 32}
+SIZES |= {"num_attention_heads": 2, "num_key_value_heads": 1, "initializer_range": 0.1}
+SIZES |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+MIXTURE = SIZES | {"num_local_experts": 3, "num_experts_per_tok": 2}
+VISION = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+SETTINGS = {
+    "llama": SIZES | {"attention_bias": True},
+    "gpt2": {"vocab_size": 96, "n_embd": 64, "n_layer": 1, "n_head": 2, "bos_token_id": 1, "eos_token_id": 2},
+    "llava": {"text_config": SIZES, "vision_config": VISION | {"image_size": 28, "patch_size": 14}},
+    "mixtral": MIXTURE,
+    "qwen3_moe": MIXTURE | {"moe_intermediate_size": 64},
+    "gpt_oss": MIXTURE,
+    "llama4_text": MIXTURE | {"intermediate_size_mlp": 64, "num_experts_per_tok": 1},
+}
+
+
+def tiny(kind):
+    config = transformers.AutoConfig.for_model(kind, **copy.deepcopy(SETTINGS[kind]))
+    auto = transformers.AutoModelForImageTextToText if kind == "llava" else transformers.AutoModelForCausalLM
+    model = auto.from_config(config).eval().requires_grad_(False)
+    for name, parameter in model.named_parameters():
+        if name.endswith("bias"):
+            parameter.normal_(0, 0.1)
+    return model
+
+
+def assert_as_close_as_fp16(model, dense):
+    """`dense` has the same weights in fp32."""
+    dense.to(DEVICE).requires_grad_(False).set_experts_implementation("eager")
+    exact = dense(IDS).logits
+    assert relative_error(model(IDS).logits, exact) <= 2 * relative_error(dense.half()(IDS).logits, exact)
+
+
+@pytest.mark.parametrize(
+    ("kind", "method", "count"),
+    [
+        *[("llama", "gptq", 8), ("llama", "fp8", 8), ("gpt2", "gptq", 4), ("llava", "fp8", 12)],
+        *[("mixtral", "gptq", 7), ("qwen3_moe", "gptq", 7), ("gpt_oss", "mxfp4", 2), ("llama4_text", "fp8", 10)],
+    ],
+)
+def test_load(tmp_path, kind, method, count):
+    original = tiny(kind)
+    quantised, dense = save_both(original, method, tmp_path)
+    model = qkiln.load(quantised, max_tokens=6, progress=False)
+    assert type(model) is type(original)
+    assert sum(isinstance(module, qt.QuantizedWeights) for module in model.modules()) == count
+    assert_as_close_as_fp16(model, type(original).from_pretrained(dense, dtype=torch.float32))
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2", "mixtral", "gpt_oss", "llama4_text"])
+def test_quantize(kind, capfd):
+    dense = tiny(kind).half().float()
+    model = qkiln.quantize(copy.deepcopy(dense), "nf4", dtype=torch.float16, max_tokens=6, group_size=32)
+    assert "Preparing kernels" in capfd.readouterr().err
+    assert type(model.lm_head) is torch.nn.Linear
+    stacks = {name: module for name, module in model.named_modules() if isinstance(module, qt.QuantizedWeights)}
+    assert len(stacks) == {"llama": 7, "gpt2": 4, "mixtral": 6, "gpt_oss": 6, "llama4_text": 9}[kind]
+    for name, module in stacks.items():
+        weight = dense.get_parameter(f"{name}_proj" if module.spec.experts else f"{name}.weight")
+        transposed = kind == "gpt2" or (module.spec.experts and kind != "mixtral")
+        weight.copy_(module.dequantize().mT if transposed else module.dequantize())
+    dense.set_experts_implementation("eager")
+    assert_as_close_as_fp16(model, dense)
+    assert torch.equal(copy.deepcopy(model)(IDS).logits, model(IDS).logits)
+
+
+def test_a_loaded_model_generates_and_compiles(tmp_path):
+    quantised, dense = save_both(tiny("llama"), "gptq", tmp_path)
+    model = qkiln.load(quantised / "model.safetensors", max_tokens=6, progress=False)
+    twin = transformers.AutoModelForCausalLM.from_pretrained(dense, dtype=torch.float32).to(DEVICE)
+    assert torch.equal(*(one.generate(IDS, max_new_tokens=3, do_sample=False) for one in (model, twin)))
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    assert torch.equal(compiled(IDS, use_cache=False).logits, model(IDS, use_cache=False).logits)
+
+
+def test_load_refuses_what_would_not_be_the_model(tmp_path):
+    quantised, dense = save_both(tiny("llama"), "gptq", tmp_path)
+    with pytest.raises(qkiln.Error, match="quantis"):
+        qkiln.load(dense)
+    with pytest.raises(TypeError, match=r"dtype is torch\.float32"):
+        qkiln.load(quantised, dtype=torch.float32)
+    tensors = {name: tensor.clone() for name, tensor in load_file(quantised / "model.safetensors").items()}
+    del tensors["model.norm.weight"]
+    save_file(tensors, quantised / "model.safetensors")
+    with pytest.raises(qkiln.UnsupportedError, match=r"lacks 1 of the model's tensors: model\.norm\.weight"):
+        qkiln.load(quantised)
+    (quantised / "model.safetensors").unlink()
+    with pytest.raises(FileNotFoundError, match=r"no \.safetensors"):
+        qkiln.load(quantised)
+
+
+def test_siblings_fuse_and_take_a_gate(tmp_path):
+    quantised, dense = save_both(tiny("llama"), "gptq", tmp_path)
+    names = [f"model.layers.0.mlp.{part}_proj" for part in ("gate", "up")]
+    layer = qt.Linear.from_weights(qkiln.Checkpoint(quantised).read(names, tp_rank=1, tp_size=2), gate="silu")
+    tensors = load_file(dense / "model.safetensors")
+    assert torch.equal(layer.dequantize().cpu(), torch.cat([tensors[f"{name}.weight"][48:] for name in names]))
+    assert layer.out_features == 48
