@@ -12,7 +12,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 SIMULATOR = ROOT / "tests/sim/kernel"
 # The value of __CUDA_ARCH__, the target's suffix, and options that take different branches.
-VARIANTS = [(900, "'a'", "--arch sm_90a"), (800, "0", "--arch sm_80 --zeros int --group 32 --act bf16")]
+VARIANTS = [
+    (900, "'a'", "--arch sm_90a"),
+    (800, "0", "--arch sm_80 --zeros int --group 32 --act bf16 --experts 8 --act-order --gate clamped"),
+]
 
 
 def source(tool: str, options: str) -> str:

@@ -20,6 +20,7 @@ add_subdirectory(serving)
 add_subdirectory(fuzz)
 add_subdirectory(cli)
 add_subdirectory(quantize)
+add_subdirectory(experts)
 add_subdirectory(gemv)
 
 if(QKILN_SANITIZE)

@@ -30,21 +30,22 @@ DEVICE int expert_of(const qk_group_arguments &arguments, int choice) {
     return expert[0];
 }
 
-// The weights of the first `count` of COUNT consecutive choices. No load waits for another's conversion.
+// The weights of the first `count` of COUNT consecutive choices. They are read in halves, as loads of two widths
+// into one register would wait for each other.
 template <int COUNT>
 DEVICE void read_weights(const qk_router_weights &from, i64 first, int count, float (&weights)[COUNT]) {
     const Type type = (Type)from.type;
-    u32 bits[COUNT] = {};
+    u16 low[COUNT], high[COUNT];
 #pragma unroll
     for (int i = 0; i < COUNT; i++) {
-        const bool present = from.values && i < count;
-        if (present && type == Type::f32) bits[i] = global_load<u32>(from.values + (first + i) * 4);
-        if (present && type != Type::f32) bits[i] = global_load<u16>(from.values + (first + i) * 2);
+        const char *weight = from.values + (first + i) * (type == Type::f32 ? 4 : 2);
+        low[i] = from.values && i < count ? global_load<u16>(weight) : 0;
+        high[i] = from.values && i < count && type == Type::f32 ? global_load<u16>(weight + 2) : 0;
     }
 #pragma unroll
     for (int i = 0; i < COUNT; i++) {
-        const float narrow = type == Type::f16 ? to_float<Type::f16>((u16)bits[i]) : to_float<Type::bf16>((u16)bits[i]);
-        const float given = type == Type::f32 ? float_from_bits(bits[i]) : narrow;
+        const float narrow = type == Type::f16 ? to_float<Type::f16>(low[i]) : to_float<Type::bf16>(low[i]);
+        const float given = type == Type::f32 ? float_from_bits((u32)high[i] << 16 | low[i]) : narrow;
         weights[i] = from.values ? given : 1.0F;
     }
 }

@@ -4,7 +4,6 @@
 #include "ptx/overlap.cuh"
 
 constexpr Type TYPE = QK_OUTPUT;
-constexpr int ROWS_AT_ONCE = 8;
 
 // One thread's adjacent elements of a row.
 template <int BYTES> struct Columns {
@@ -30,7 +29,7 @@ template <int BYTES> struct Columns {
 };
 
 // The places and the weights make one trip to memory together, and then the rows do.
-template <int BYTES>
+template <int BYTES, int ROWS_AT_ONCE>
 DEVICE void add_rows(const qk_combine_arguments &arguments, i64 first, int count, i64 at,
                      float (&sums)[Columns<BYTES>::COUNT]) {
     u32 places[ROWS_AT_ONCE];
@@ -52,13 +51,13 @@ DEVICE void add_rows(const qk_combine_arguments &arguments, i64 first, int count
     }
 }
 
-template <int BYTES> DEVICE void combine(const qk_combine_arguments &arguments, i64 token, i64 at) {
+template <int BYTES, int ROWS_AT_ONCE> DEVICE void combine(const qk_combine_arguments &arguments, i64 token, i64 at) {
     Columns<BYTES> columns = {};
     float sums[Columns<BYTES>::COUNT] = {};
     if (arguments.residual) columns.load(arguments.residual + token * arguments.residual_row_bytes + at);
 #pragma unroll 1
     for (int j = 0; j < arguments.top_k; j += ROWS_AT_ONCE)
-        add_rows<BYTES>(arguments, token * arguments.top_k + j, arguments.top_k - j, at, sums);
+        add_rows<BYTES, ROWS_AT_ONCE>(arguments, token * arguments.top_k + j, arguments.top_k - j, at, sums);
 #pragma unroll
     for (int i = 0; i < Columns<BYTES>::COUNT; i++) sums[i] = fused_multiply_add(arguments.scalar, sums[i], columns[i]);
     columns.store(arguments.y + token * arguments.y_row_bytes + at, sums);
@@ -70,6 +69,9 @@ KERNEL(qk_combine_arguments, QK_ROW_THREADS, 6) {
     let_next_kernel_start();
     wait_for_earlier_kernels();
     if (part >= arguments.row_parts) return;
-    if (arguments.wide) combine<16>(arguments, token, part * 16);
-    else combine<type_bytes(TYPE)>(arguments, token, part * type_bytes(TYPE));
+    // Rows that are absent still cost instructions, which would outlast the loads of a small top_k.
+    if (!arguments.wide) combine<type_bytes(TYPE), 2>(arguments, token, part * type_bytes(TYPE));
+    else if (arguments.top_k <= 2) combine<16, 2>(arguments, token, part * 16);
+    else if (arguments.top_k <= 4) combine<16, 4>(arguments, token, part * 16);
+    else combine<16, 8>(arguments, token, part * 16);
 }

@@ -5,10 +5,9 @@
 #include "ptx/overlap.cuh"
 
 using Chunk = Vector<u32, 4>;
-constexpr int LANE_CHUNKS = QK_PIECE_BYTES / WARP / 16, IDS_AT_ONCE = 8;
+constexpr int LANE_CHUNKS = QK_PIECE_BYTES / WARP / 16;
 
-// Among few choices. With a `choice` of 0 that is the expert's offset.
-DEVICE int count_place(const qk_group_arguments &arguments, int expert, int choice, int lane) {
+template <int IDS_AT_ONCE> DEVICE int count_earlier(const qk_group_arguments &arguments, int expert, int choice, int lane) {
     int count = 0;
 #pragma unroll 1
     for (int first = 0; first < arguments.choices; first += IDS_AT_ONCE * WARP) {
@@ -18,6 +17,12 @@ DEVICE int count_place(const qk_group_arguments &arguments, int expert, int choi
         for (int i = 0; i < IDS_AT_ONCE; i++) count += experts[i] < expert + (first + i * WARP + lane < choice);
     }
     return warp_sum(count);
+}
+
+// Among few choices. With a `choice` of 0 that is the expert's offset.
+DEVICE int count_place(const qk_group_arguments &arguments, int expert, int choice, int lane) {
+    if (arguments.choices <= WARP) return count_earlier<1>(arguments, expert, choice, lane);
+    return count_earlier<8>(arguments, expert, choice, lane);
 }
 
 // -1 for a choice that is skipped.

@@ -12,7 +12,7 @@ enum {
     WORK_OF_A_THREAD = 1 << 21, /* less is not worth starting one */
     WORK_OF_DECODING = 32,      /* a weight, as a number of products */
     LEAST_SAMPLE = 96,          /* rows, and channels */
-    MOST_ROWS = 4096,
+    MOST_ROWS = 1024,
     X_BLOCK = 128
 };
 

@@ -86,6 +86,7 @@ qk_op_desc qk_format_desc(const qk_format *format, int64_t n, int64_t k) {
     if (format->group_channels) desc.group_channels = format->group_channels;
     desc.global_scales = format->global_scales;
     desc.flags = format->flags;
+    desc.experts = format->experts;
     if (format->layout > QK_LAYOUT_BITSANDBYTES) qk_op_desc_set_gguf(&desc, format->layout);
     return desc;
 }

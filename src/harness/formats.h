@@ -19,6 +19,7 @@ typedef struct qk_format {
     qk_gate gate;
     int64_t group_channels, global_scales;
     uint64_t flags;
+    int64_t experts;
 } qk_format;
 
 qk_op_desc qk_format_desc(const qk_format *format, int64_t n, int64_t k);

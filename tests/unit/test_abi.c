@@ -1,4 +1,5 @@
 /* The numbers that compiled programs hold. Add to these lists; never change an entry. */
+#include "qkiln_experts.h"
 #include "qkiln_model.h"
 #include "tests/support.h"
 
@@ -46,6 +47,7 @@ static TEST(constants) {
     PIN(QK_ZEROS_OFFSET, 4);
     PIN(QK_X_SCALES_NONE, 0), PIN(QK_X_SCALES_TENSOR, 1), PIN(QK_X_SCALES_TOKEN, 2), PIN(QK_X_SCALES_BLOCK, 3);
     PIN(QK_GATE_NONE, 0), PIN(QK_GATE_SILU, 1), PIN(QK_GATE_GELU, 2), PIN(QK_GATE_GELU_TANH, 3);
+    PIN(QK_GATE_CLAMPED, 4), PIN(QK_ROUTING_INT64_IDS, 1), PIN(QK_ROUTING_WEIGHTS_ON_INPUT, 2);
     PIN(QK_BACKEND_DEFAULT, 0), PIN(QK_BACKEND_WGMMA, 1), PIN(QK_BACKEND_MMA, 2);
     PIN(QK_OP_BATCH_INVARIANT, 1), PIN(QK_OP_F16_ACCUMULATE, 2), PIN(QK_OP_ACT_ORDER, 4);
     PIN(QK_OP_GATE_INTERLEAVED, 8), PIN(QK_OP_PAIR_TABLE, 16), PIN(QK_ARGS_NO_OVERLAP, 1);
@@ -124,6 +126,48 @@ static TEST(struct_layouts) {
     AT(qk_quantize_x_args, flags, 64), PIN(sizeof(qk_quantize_x_args), 72);
 }
 
+static TEST(expert_struct_layouts) {
+    AT(qk_routing, size, 0), AT(qk_routing, tokens, 8);
+    AT(qk_routing, top_k, 16), AT(qk_routing, ids, 24);
+    AT(qk_routing, weights, 32), AT(qk_routing, weight_type, 40);
+    AT(qk_routing, flags, 48), AT(qk_routing, expert_map, 56);
+    AT(qk_routing, map_size, 64);
+    PIN(sizeof(qk_routing), 72);
+
+    AT(qk_expert_layer_args, size, 0), AT(qk_expert_layer_args, x, 8);
+    AT(qk_expert_layer_args, gate_up_weights, 16), AT(qk_expert_layer_args, down_weights, 24);
+    AT(qk_expert_layer_args, y, 32), AT(qk_expert_layer_args, workspace, 40);
+    AT(qk_expert_layer_args, workspace_bytes, 48), AT(qk_expert_layer_args, x_stride, 56);
+    AT(qk_expert_layer_args, y_stride, 64), AT(qk_expert_layer_args, gate_up_bias, 72);
+    AT(qk_expert_layer_args, down_bias, 80), AT(qk_expert_layer_args, residual, 88);
+    AT(qk_expert_layer_args, residual_stride, 96), AT(qk_expert_layer_args, scalar, 104);
+    AT(qk_expert_layer_args, flags, 112), AT(qk_expert_layer_args, x_type, 120);
+    AT(qk_expert_layer_args, x_scales, 128), AT(qk_expert_layer_args, down_x_scale, 136);
+    PIN(sizeof(qk_expert_layer_args), 144);
+
+    AT(qk_group_args, size, 0), AT(qk_group_args, offsets, 8);
+    AT(qk_group_args, places, 16), AT(qk_group_args, x, 24);
+    AT(qk_group_args, rows, 32), AT(qk_group_args, workspace, 40);
+    AT(qk_group_args, workspace_bytes, 48), AT(qk_group_args, x_stride, 56);
+    AT(qk_group_args, rows_stride, 64), AT(qk_group_args, x_scales, 72);
+    AT(qk_group_args, row_scales, 80), AT(qk_group_args, flags, 88);
+    PIN(sizeof(qk_group_args), 96);
+
+    AT(qk_combine_args, size, 0), AT(qk_combine_args, rows, 8);
+    AT(qk_combine_args, places, 16), AT(qk_combine_args, y, 24);
+    AT(qk_combine_args, rows_stride, 32), AT(qk_combine_args, y_stride, 40);
+    AT(qk_combine_args, residual, 48), AT(qk_combine_args, residual_stride, 56);
+    AT(qk_combine_args, scalar, 64), AT(qk_combine_args, flags, 72);
+    PIN(sizeof(qk_combine_args), 80);
+
+    AT(qk_expert_layer_info, size, 0), AT(qk_expert_layer_info, name, 8);
+    AT(qk_expert_layer_info, experts, 16), AT(qk_expert_layer_info, top_k, 24);
+    AT(qk_expert_layer_info, hidden, 32), AT(qk_expert_layer_info, width, 40);
+    AT(qk_expert_layer_info, gate, 48), AT(qk_expert_layer_info, gate_flags, 56);
+    PIN(sizeof(qk_expert_layer_info), 64);
+    AT(qk_model_info, expert_layer_count, 40), PIN(sizeof(qk_model_info), 48);
+}
+
 static TEST(model_struct_layouts) {
     AT(qk_layer_info, size, 0), AT(qk_layer_info, name, 8);
     AT(qk_layer_info, format, 16), AT(qk_layer_info, n, 24);
@@ -151,6 +195,6 @@ int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(statuses),       cmocka_unit_test(constants),
                                        cmocka_unit_test(types),          cmocka_unit_test(layouts),
                                        cmocka_unit_test(roles),          cmocka_unit_test(model_struct_layouts),
-                                       cmocka_unit_test(struct_layouts), cmocka_unit_test(version)};
+                                       cmocka_unit_test(struct_layouts), cmocka_unit_test(expert_struct_layouts), cmocka_unit_test(version)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

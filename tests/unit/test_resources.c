@@ -55,7 +55,12 @@ static const qk_format formats[] = {
     {FORMAT(UINT6, 32, INT8, INT), X8(INT8, TOKEN)},
     {FORMAT(E4M3, QK_WHOLE_ROW, F32, NONE), X8(E4M3, TOKEN)},
     {FORMAT(E4M3, 128, F32, NONE), X8(E4M3, BLOCK)},
-    {FORMAT(E2M1, 32, E8M0, NONE), X8(E4M3, BLOCK), .gate = QK_GATE_GELU}};
+    {FORMAT(E2M1, 32, E8M0, NONE), X8(E4M3, BLOCK), .gate = QK_GATE_GELU},
+    {FORMAT(UINT4, 128, F16, CONSTANT), .zero = 8, .gate = QK_GATE_SILU, .experts = 8},
+    {FORMAT(UINT4, 128, F16, INT), .activation = QK_BF16, .output = QK_F32, .experts = 8},
+    {FORMAT(E2M1, 32, E8M0, NONE), .activation = QK_BF16, .gate = QK_GATE_CLAMPED, .experts = 8},
+    {FORMAT(E4M3, 128, F32, NONE), X8(E4M3, BLOCK), .gate = QK_GATE_SILU, .experts = 8},
+    {.layout = QK_LAYOUT_GGUF_Q4_K, .experts = 8}};
 
 typedef struct job {
     const struct card *card;
@@ -63,7 +68,7 @@ typedef struct job {
     int kernel;
 } job;
 
-static job jobs[QK_COUNT_OF(cards) * QK_COUNT_OF(formats) * (QK_MAX_TILINGS + 5)];
+static job jobs[QK_COUNT_OF(cards) * QK_COUNT_OF(formats) * (QK_MAX_TILINGS + 9)];
 static int job_count;
 static atomic_int faulty;
 
@@ -117,12 +122,17 @@ static qk_status examine(void *unused, int64_t index) {
 static const char *pattern;
 static size_t seed;
 
-/* The sample has the commonest format whole for wgmma, every format in both loops, and most kernels of every card. */
+static bool routes_tokens(const char *label) {
+    return strstr(label, "qk_group") || strstr(label, "_chunks") || strstr(label, "qk_combine");
+}
+
+/* The sample has the commonest format whole for wgmma, the kernels that route tokens, every format in both loops, and most kernels of every card. */
 static bool is_picked(size_t card, size_t format, const job *work) {
     char label[256];
     snprintf(label, sizeof label, "%s %s", work->card->target, qk_op_kernel_name(work->op, work->kernel));
     if (pattern) return fnmatch(pattern, label, 0) == 0;
     if (qk_environment("QKILN_TEST_LONG") || card + format + seed == 0) return true;
+    if (card == 0 && routes_tokens(label) && formats[format].gate == QK_GATE_CLAMPED) return true;
     const size_t one_in = card == 0 ? 11 : 37, from_last = (size_t)(qk_op_kernel_count(work->op) - work->kernel);
     return (format + from_last + 6 * card + 3 * seed) % one_in == 0;
 }
