@@ -3,12 +3,11 @@
 
 enum {
     QK_GEMV_THREADS = 256,
-    QK_GEMV_RESIDENT_BLOCKS = 4, /* where an SM has the shared memory */
-    QK_GEMV_TILE = 8,            /* a thread's step is 8 outputs by 8 of K: 16 bytes from each of 8 rows */
+    QK_GEMV_RESIDENT_BLOCKS = 3,
+    QK_GEMV_TILE = 8, /* a thread's step is 8 outputs by 8 of K: 16 bytes from each of 8 rows */
     QK_GEMV_MAX_SPLIT = 8,
-    QK_GEMV_TILES_BYTES = QK_GEMV_THREADS * QK_GEMV_TILE * 16,
-    /* After the tiles: for each output, a sum from each block of the cluster; and a barrier. */
-    QK_GEMV_SHARED_BYTES = QK_GEMV_TILES_BYTES + QK_GEMV_MAX_SPLIT * QK_GEMV_THREADS * 4 + 16
+    /* For each output, a sum from each warp and from each block of the cluster; and a barrier. */
+    QK_GEMV_SHARED_BYTES = (QK_GEMV_THREADS / 32 + QK_GEMV_MAX_SPLIT) * QK_GEMV_THREADS * 4 + 16
 };
 
 /* A row of N elements for each entry of the batch, or for each matrix. */
@@ -17,6 +16,13 @@ typedef struct qk_gemv_rows {
     long long stride;
     int type;
 } qk_gemv_rows;
+
+/* Keeps memory busy between two launches, and between a block's steps. It changes no result. */
+typedef struct qk_gemv_pace {
+    int early_blocks, early_steps; /* the first blocks prefetch their first steps while earlier kernels end */
+    int steps_ahead;               /* each step prefetches the one so much later; 0 for none */
+    int closing_steps;             /* the next kernel may start when each block has so many left; at least 1 */
+} qk_gemv_pace;
 
 typedef struct qk_gemv_arguments {
     const char *matrix, *x, *indices;
@@ -28,5 +34,6 @@ typedef struct qk_gemv_arguments {
     int k_lanes_log2; /* a block's threads along K; the others lie along N */
     int split_log2;   /* blocks in a cluster, which share K */
     int n_blocks;
+    qk_gemv_pace pace;
     float scalar, lower_clamp;
 } qk_gemv_arguments;

@@ -2,10 +2,9 @@
 #pragma once
 #include "element.cuh"
 #include "gemv/totals.cuh"
-#include "ptx/overlap.cuh"
 
 // The narrow kernel needs more registers, and so does the compiler for Blackwell.
-constexpr int RESIDENT_BLOCKS = QK_GEMV_RESIDENT_BLOCKS - (ROWS_ALIGNED ? 0 : 1) - (__CUDA_ARCH__ >= 1000 ? 1 : 0);
+constexpr int RESIDENT_BLOCKS = QK_GEMV_RESIDENT_BLOCKS - (ROWS_ALIGNED && __CUDA_ARCH__ < 1000 ? 0 : 1);
 
 // An element of the bias, the residual or the mask. It is loaded beside the first tile and converted after the last, so
 // that nothing waits for it.
@@ -33,9 +32,10 @@ DEVICE float limited(const qk_gemv_arguments &arguments, float value, const Term
 }
 
 KERNEL(qk_gemv_arguments, THREADS, RESIDENT_BLOCKS) {
-    let_next_kernel_start();
     const Place place(arguments);
     Tiles tiles(arguments, place);
+    tiles.let_next_kernel_start_if_closing();
+    tiles.prefetch_first_steps(place.entry);
     const Totals totals = {place};
     totals.start();
     const int n = place.block_n + thread_index();
@@ -44,7 +44,7 @@ KERNEL(qk_gemv_arguments, THREADS, RESIDENT_BLOCKS) {
 
     const int matrix = arguments.indices ? global_load<int>(arguments.indices + (i64)place.entry * 4) : place.entry;
     const bool has_matrix = (u32)matrix < (u32)arguments.matrix_count;
-    tiles.start(matrix, has_matrix);
+    tiles.pick(matrix, has_matrix);
     Term bias, residual, mask;
     if (has_output) {
         if (has_matrix) bias.load(arguments.bias, matrix, n);
@@ -53,6 +53,7 @@ KERNEL(qk_gemv_arguments, THREADS, RESIDENT_BLOCKS) {
     }
     Sums sums = {};
     tiles.add_products(sums);
+    let_next_kernel_start(); // for threads that had no tile
     const float total = totals.finish(sums);
     if (!has_output) return;
 

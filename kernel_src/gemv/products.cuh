@@ -2,8 +2,9 @@
 #pragma once
 #include "gemv/place.cuh"
 #include "ptx/arithmetic.cuh"
-#include "ptx/async_copy.cuh"
 #include "ptx/memory.cuh"
+#include "ptx/overlap.cuh"
+#include "ptx/streaming.cuh"
 
 constexpr bool ROWS_ALIGNED = QK_ROWS_ALIGNED;
 constexpr int ELEMENT_BYTES = 2;
@@ -34,14 +35,11 @@ DEVICE void add_row(Sums &sums, int row, const Elements &elements, const Element
     }
 }
 
-// Walks a thread's tiles along K. Aligned rows pass through shared memory, where each thread has slots of its own:
-// loads into registers leave the compiler so few that it waits for some rows before it asks for the rest.
+// Walks a thread's tiles along K.
 struct Tiles {
-    static constexpr int SLOT_STRIDE = THREADS * sizeof(Elements);
     const qk_gemv_arguments &arguments;
     const char *tile, *x;
     int k_left, n_left, k_step;
-    Elements x_elements = {};
 
     DEVICE Tiles(const qk_gemv_arguments &given, const Place &place)
         : arguments(given), tile(given.matrix + place.first_n() * n_bytes() + place.first_k() * k_bytes()),
@@ -50,56 +48,63 @@ struct Tiles {
 
     DEVICE i64 k_bytes() const { return ROWS_ARE_K ? arguments.row_bytes : (i64)ELEMENT_BYTES; }
     DEVICE i64 n_bytes() const { return ROWS_ARE_K ? (i64)ELEMENT_BYTES : arguments.row_bytes; }
-    static DEVICE SharedAddress slot(int row) {
-        return shared_base() + row * SLOT_STRIDE + thread_index() * (int)sizeof(Elements);
-    }
 
-    // Those that lie inside the matrix.
-    DEVICE int elements_in(int row) const {
-        const int rows = ROWS_ARE_K ? k_left : n_left, columns = ROWS_ARE_K ? n_left : k_left;
-        return row >= rows ? 0 : columns < TILE ? columns : TILE;
-    }
-
-    DEVICE void copy_rows() const {
-        const char *from = tile;
-        if (k_left >= TILE && n_left >= TILE) {
-#pragma unroll
-            for (int row = 0; row < TILE; row++, from += arguments.row_bytes) async_copy(slot(row), from);
-        } else {
-#pragma unroll 1
-            for (int row = 0; row < TILE; row++, from += arguments.row_bytes)
-                async_copy_part(slot(row), elements_in(row) ? from : tile, elements_in(row) * ELEMENT_BYTES);
-        }
-        async_commit();
-    }
-
-    DEVICE void request() {
-        if (k_left <= 0) return;
-        if constexpr (ROWS_ALIGNED) copy_rows();
-        x_elements = arguments.x_aligned && k_left >= TILE ? global_load<Elements>(x) : load_singly(x, k_left);
-    }
-
-    DEVICE void start(int matrix, bool exists) {
+    DEVICE void pick(int matrix, bool exists) {
         if (exists && n_left > 0) tile += matrix * arguments.matrix_bytes;
         else k_left = 0;
-        request();
     }
 
-    DEVICE Elements row_of_tile(int row) const {
-        if constexpr (ROWS_ALIGNED) return shared_load<Elements>(slot(row));
-        return load_singly(tile + row * arguments.row_bytes, elements_in(row));
+    // Only whole tiles, so that it stays inside the matrix. Two threads share a sector.
+    DEVICE void prefetch(const char *first, int steps_on) const {
+        const int k_on = steps_on * k_step;
+        if (k_left - k_on < TILE || n_left < TILE || thread_index() % 2) return;
+        const char *from = first + k_on * k_bytes();
+#pragma unroll
+        for (int row = 0; row < TILE; row++, from += arguments.row_bytes) prefetch_to_l2(from);
+    }
+
+    // It may come before the wait, as prefetch_to_l2 explains. Indices may not be read by then, so the host asks for
+    // none with them.
+    DEVICE void prefetch_first_steps(int matrix) const {
+        if ((int)block_index() >= arguments.pace.early_blocks) return;
+#pragma unroll 1
+        for (int step = 0; step < arguments.pace.early_steps; step++)
+            prefetch(tile + matrix * arguments.matrix_bytes, step);
+    }
+
+    DEVICE void let_next_kernel_start_if_closing() const {
+        if (k_left <= (i64)arguments.pace.closing_steps * k_step) let_next_kernel_start();
+    }
+
+    // What lies outside the matrix is zeros.
+    DEVICE void load_tile(Elements (&rows)[TILE]) const {
+        const int rows_left = ROWS_ARE_K ? k_left : n_left, columns_left = ROWS_ARE_K ? n_left : k_left;
+        const char *from = tile;
+        if (ROWS_ALIGNED && columns_left >= TILE) {
+#pragma unroll
+            for (int row = 0; row < TILE; row++, from += arguments.row_bytes)
+                rows[row] = row < rows_left ? global_load_once(from) : Elements{};
+        } else {
+#pragma unroll
+            for (int row = 0; row < TILE; row++, from += arguments.row_bytes)
+                rows[row] = load_singly(from, row < rows_left ? columns_left : 0);
+        }
     }
 
     DEVICE void add_products(Sums &sums) {
 #pragma unroll 1
         while (k_left > 0) {
-            if constexpr (ROWS_ALIGNED) async_wait<0>();
+            Elements rows[TILE];
+            load_tile(rows);
+            const Elements x_elements =
+                arguments.x_aligned && k_left >= TILE ? global_load<Elements>(x) : load_singly(x, k_left);
+            if (arguments.pace.steps_ahead) prefetch(tile, arguments.pace.steps_ahead);
+            let_next_kernel_start_if_closing();
 #pragma unroll
-            for (int row = 0; row < TILE; row++) add_row(sums, row, row_of_tile(row), x_elements);
+            for (int row = 0; row < TILE; row++) add_row(sums, row, rows[row], x_elements);
             k_left -= k_step;
             tile += k_step * k_bytes();
             x += k_step * ELEMENT_BYTES;
-            request();
         }
     }
 };

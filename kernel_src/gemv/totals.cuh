@@ -13,7 +13,7 @@ struct Totals {
     const Place &place;
 
     static DEVICE SharedAddress warp_part(int part) { return shared_base() + part * PART_BYTES; }
-    static DEVICE SharedAddress block_part(int rank) { return warp_part(rank) + QK_GEMV_TILES_BYTES; }
+    static DEVICE SharedAddress block_part(int rank) { return warp_part(WARPS + rank); }
     static DEVICE SharedAddress arrived() { return block_part(QK_GEMV_MAX_SPLIT); }
     DEVICE int warp_parts() const { return ROWS_ARE_K ? WARPS : (place.k_lanes + WARP - 1) / WARP; }
 
@@ -38,7 +38,6 @@ struct Totals {
 #pragma unroll
             for (float &sum : sums) sum += warp_exchange(sum, mask);
         }
-        block_sync(); // the warps' parts overwrite the tiles
         if (thread_index() & (end - first)) return;
         const SharedAddress to =
             warp_part((ROWS_ARE_K ? thread_index() : place.k_lane) / WARP) + place.n_lane * TILE * 4;

@@ -2,8 +2,10 @@
 #ifndef QK_PLAN_GEMV_H
 #define QK_PLAN_GEMV_H
 
-#include "plan/target.h"
+#include "kernel_src/gemv/arguments.h"
 #include "qkiln_gemv.h"
+
+#include <stdbool.h>
 
 typedef struct qk_gemv_shape {
     qk_gemv_layout layout;
@@ -19,7 +21,9 @@ typedef struct qk_gemv_plan {
 } qk_gemv_plan;
 
 /* `max_split` is the largest cluster that may be used; 1 for none. N and the batch are at least 1. */
-qk_gemv_plan qk_gemv_choose(const qk_gemv_shape *shape, const qk_target *target, int sm_count, int max_split);
+qk_gemv_plan qk_gemv_choose(const qk_gemv_shape *shape, int sm_count, int max_split);
+/* `starts_early`: the launch overlaps earlier kernels, and no index on the device picks its matrices. */
+qk_gemv_pace qk_gemv_pace_for(const qk_gemv_shape *shape, qk_gemv_plan plan, int sm_count, bool starts_early);
 /* The blocks along N, and those of the whole launch. */
 int64_t qk_gemv_n_blocks(const qk_gemv_shape *shape, qk_gemv_plan plan);
 int64_t qk_gemv_blocks(const qk_gemv_shape *shape, qk_gemv_plan plan);

@@ -93,10 +93,16 @@ static qk_gemv_shape shape_of(const qk_gemv_desc *desc, const qk_gemv_args *args
 
 qk_gemv_plan qk_gemv_plan_for(const qk_gemv *gemv, const qk_gemv_args *args) {
     const qk_gemv_shape shape = shape_of(&gemv->desc, args);
-    return qk_gemv_choose(&shape, &gemv->context->target, gemv->context->device.sm_count, gemv->max_split);
+    return qk_gemv_choose(&shape, gemv->context->device.sm_count, gemv->max_split);
 }
 
-qk_gemv_arguments qk_gemv_kernel_arguments(const qk_gemv_desc *desc, const qk_gemv_args *args, qk_gemv_plan plan) {
+static bool overlaps(const qk_gemv *gemv, const qk_gemv_args *args) {
+    return gemv->context->target.has_overlap && !(args->flags & QK_ARGS_NO_OVERLAP);
+}
+
+qk_gemv_arguments qk_gemv_kernel_arguments(const qk_gemv *gemv, const qk_gemv_args *args, qk_gemv_plan plan) {
+    const qk_gemv_desc *desc = &gemv->desc;
+    const bool starts_early = overlaps(gemv, args) && !args->indices;
     const qk_gemv_shape shape = shape_of(desc, args);
     return (qk_gemv_arguments){.matrix = args->matrix,
                                .x = args->x,
@@ -118,6 +124,7 @@ qk_gemv_arguments qk_gemv_kernel_arguments(const qk_gemv_desc *desc, const qk_ge
                                .k_lanes_log2 = plan.k_lanes_log2,
                                .split_log2 = plan.split_log2,
                                .n_blocks = (int)qk_gemv_n_blocks(&shape, plan),
+                               .pace = qk_gemv_pace_for(&shape, plan, gemv->context->device.sm_count, starts_early),
                                .scalar = (float)args->scalar,
                                .lower_clamp = (float)args->lower_clamp};
 }
@@ -130,11 +137,11 @@ static qk_status launch(const qk_gemv *gemv, const qk_kernel *kernel, const qk_g
                           .threads = QK_GEMV_THREADS,
                           .shared_bytes = QK_GEMV_SHARED_BYTES,
                           .cluster = 1 << plan.split_log2,
-                          .overlap = context->target.has_overlap && !(args->flags & QK_ARGS_NO_OVERLAP)};
+                          .overlap = overlaps(gemv, args)};
     if (grid.blocks > INT32_MAX)
         return QK_FAIL(QK_ERR_OVERFLOW, "batch is %" PRId64 ", which with n %" PRId64 " is too much for one launch",
                        args->batch, args->n);
-    qk_gemv_arguments arguments = qk_gemv_kernel_arguments(&gemv->desc, args, plan);
+    qk_gemv_arguments arguments = qk_gemv_kernel_arguments(gemv, args, plan);
     void *parameters[] = {&arguments};
     qk_launch configured;
     qk_launch_configure(&configured, kernel, &grid, stream);

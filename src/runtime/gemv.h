@@ -27,7 +27,7 @@ qk_status qk_gemv_read_args(const qk_gemv_desc *desc, const qk_gemv_args *args, 
 
 /* These take settled arguments. The plan is qk_gemv_run's, once a kernel has been loaded. */
 qk_gemv_plan qk_gemv_plan_for(const qk_gemv *gemv, const qk_gemv_args *args);
-qk_gemv_arguments qk_gemv_kernel_arguments(const qk_gemv_desc *desc, const qk_gemv_args *args, qk_gemv_plan plan);
+qk_gemv_arguments qk_gemv_kernel_arguments(const qk_gemv *gemv, const qk_gemv_args *args, qk_gemv_plan plan);
 
 /* qk_gemv_run with any plan whose split the context has room for, or with its own for NULL. */
 qk_status qk_gemv_run_with_plan(qk_gemv *gemv, const qk_gemv_plan *plan, const qk_gemv_args *args, qk_stream stream);

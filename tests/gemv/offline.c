@@ -97,16 +97,30 @@ static TEST(bad_arguments) {
 
 static TEST(plans_fill_the_card) {
     enum { SM_COUNT = 132 };
-    qk_target target;
-    OK(qk_target_from_name("sm_90a", &target));
     for (const qk_gemv_case *of = qk_gemv_suite; of->name; of++) {
         const qk_gemv_shape shape = {of->layout, of->n, of->k, of->batch};
         for (int max_split = 1; max_split <= 16; max_split++) {
-            const qk_gemv_plan plan = qk_gemv_choose(&shape, &target, SM_COUNT, max_split);
+            const qk_gemv_plan plan = qk_gemv_choose(&shape, SM_COUNT, max_split);
             assert_in_range(1 << plan.split_log2, 1, max_split < QK_GEMV_MAX_SPLIT ? max_split : QK_GEMV_MAX_SPLIT);
             if (max_split >= QK_GEMV_MAX_SPLIT)
                 assert_in_range(qk_gemv_blocks(&shape, plan), SM_COUNT * 9 / 10, INT32_MAX);
         }
+    }
+}
+
+/* The fastest of all plans, as timed on an H100. */
+static TEST(plans_are_those_that_won) {
+    static const struct {
+        qk_gemv_shape shape;
+        int lanes, split;
+    } winners[] = {{{QK_GEMV_NK, 4096, 128, 32}, 16, 1},  {{QK_GEMV_NK, 4096, 4096, 1}, 256, 2},
+                   {{QK_GEMV_KN, 128, 4096, 32}, 32, 8},  {{QK_GEMV_KN, 128, 32768, 32}, 16, 4},
+                   {{QK_GEMV_KN, 4096, 4096, 1}, 32, 8},  {{QK_GEMV_KN, 6144, 4096, 1}, 32, 8},
+                   {{QK_GEMV_KN, 4096, 14336, 1}, 16, 4}, {{QK_GEMV_KN, 16384, 4096, 1}, 16, 8}};
+    for (size_t i = 0; i < QK_COUNT_OF(winners); i++) {
+        const qk_gemv_plan plan = qk_gemv_choose(&winners[i].shape, 132, QK_GEMV_MAX_SPLIT);
+        assert_int_equal(1 << plan.k_lanes_log2, winners[i].lanes);
+        assert_int_equal(1 << plan.split_log2, winners[i].split);
     }
 }
 
@@ -155,6 +169,7 @@ int main(void) {
                                        cmocka_unit_test(bad_descriptions),
                                        cmocka_unit_test(bad_arguments),
                                        cmocka_unit_test(plans_fill_the_card),
+                                       cmocka_unit_test(plans_are_those_that_won),
                                        cmocka_unit_test(kernels_do_not_spill),
                                        cmocka_unit_test(prepare_needs_no_gpu)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -183,6 +183,18 @@ static TEST(inputs_are_read_after_the_wait_with_its_own_plan) {
     }
 }
 
+/* A prefetch changes no result, so only the kernel's arguments can show one of the wrong matrix. */
+static TEST(only_a_known_matrix_is_prefetched) {
+    for (int matrices = 0; matrices <= 2; matrices += 2) {
+        const qk_gemv_trial *trial = start(&(qk_gemv_case){.n = 8, .k = 64, .batch = 1, .matrices = matrices});
+        qk_gemv_args args;
+        OK(qk_gemv_read_args(&trial->gemv->desc, &trial->args, &args));
+        const qk_gemv_plan plan = {QK_GEMV_LEAST_K_LANES_LOG2, 0};
+        assert_int_equal(qk_gemv_kernel_arguments(trial->gemv, &args, plan).pace.early_blocks > 0,
+                         matrices == 0 && rig.context->target.has_overlap);
+    }
+}
+
 static TEST(the_check_sees_one_missing_product) {
     qk_gemv_trial *trial = start(&(qk_gemv_case){.n = 8, .k = 4096, .batch = 1, .output = QK_F32});
     qk_verdict verdict = {0};
@@ -199,6 +211,7 @@ int run_product_tests(void) {
                                        RIG_TEST(same_bits_on_every_run),
                                        RIG_TEST(nan_passes_the_limits_and_stays_in_its_output),
                                        RIG_TEST(inputs_are_read_after_the_wait_with_its_own_plan),
+                                       RIG_TEST(only_a_known_matrix_is_prefetched),
                                        RIG_TEST(the_check_sees_one_missing_product)};
     return cmocka_run_group_tests_name("products", tests, NULL, NULL);
 }
