@@ -40,6 +40,21 @@ typedef struct qk_expert_rows {
     int padded_rows; /* of each expert in a padded batch, where M is E times this; else 0 */
 } qk_expert_rows;
 
+/* For n below 2^31, n / value is n * multiplier >> shift. A real division would hold up every block's first load. */
+typedef struct qk_divisor {
+    unsigned value, multiplier, shift;
+} qk_divisor;
+
+/* Blocks are numbered by rank, then token tile within a band, then channels, then band. A band's token tiles run
+ * together, and so find the weights in L2. With experts there are as many token tiles as any routing can need. */
+typedef struct qk_grid_order {
+    qk_divisor split; /* consecutive blocks that share K */
+    qk_divisor band_tiles, last_band_tiles, band_places;
+    unsigned last_band;
+    unsigned places; /* the blocks that there would be if none were persistent */
+    int tile_tokens; /* without experts, an even share of M */
+} qk_grid_order;
+
 typedef struct qk_matmul_arguments {
     QK_ALIGNED(64) unsigned long long x_map[16]; /* the wgmma loop's view of x: a CUtensorMap */
     const char *x;                               /* the mma loop's */
@@ -52,12 +67,11 @@ typedef struct qk_matmul_arguments {
     long long expert_bytes, expert_bias_bytes; /* from one expert's packed weights, and its bias, to the next's */
     float scalar;
     int x_scale_stride; /* from token to token */
-    int split;          /* consecutive blocks that share K */
-    int stages;         /* of the wgmma loop's ring */
-    int places;         /* the blocks that there would be if none were persistent */
-    int m_tiles;        /* token tiles; with experts, the most that there can be */
-    int m_group;        /* token tiles that run together, so that they find the weights in L2 */
-    int early_blocks;   /* the first blocks, which may start before earlier kernels end */
+    qk_grid_order order;
+    int m;            /* all rows, as output.m becomes the end of a block's */
+    int stages;       /* of the wgmma loop's ring */
+    int box_tokens;   /* rows that one copy of x_map brings */
+    int early_blocks; /* the first blocks, which may start before earlier kernels end */
 } qk_matmul_arguments;
 
 /* A qk_source, which qk_pack reads and qk_unpack writes. A tensor that the op lacks is NULL. */

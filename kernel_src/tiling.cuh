@@ -12,23 +12,26 @@ constexpr bool EXPERTS = QK_EXPERTS;
 constexpr int BLOCK_STRIPS = STRIPS * N_WARPS;
 constexpr int X_ROW_BYTES = QK_TILE_K * X_BYTES, X_TILE_BYTES = TOKENS * X_ROW_BYTES;
 
+DEVICE u32 quotient(u32 n, qk_divisor by) { return (u32)((u64)n * by.multiplier >> by.shift); }
+
 struct BlockPlace {
-    int rank;         // among the blocks that share K
+    int rank; // among the blocks that share K
+    int m_tile;
     int token, strip; // the first of each
     int k_tile, k_tiles;
 
-    // Blocks are numbered by rank, then token tile within an m_group, then channels, then m_group.
     DEVICE BlockPlace(const qk_matmul_arguments &arguments, u32 block) {
-        const u32 split = arguments.split, m_group = arguments.m_group, index = block / split;
-        const u32 columns = (arguments.weights.n_tiles * QK_TILE_STRIPS + BLOCK_STRIPS - 1) / BLOCK_STRIPS;
-        const u32 rows = arguments.m_tiles;
-        const u32 first_row = index / (columns * m_group) * m_group, within = index - first_row * columns;
-        const u32 group_rows = smaller((int)m_group, (int)(rows - first_row));
-        rank = (int)(block - index * split);
-        token = (int)(first_row + within % group_rows) * TOKENS;
-        strip = (int)(within / group_rows) * BLOCK_STRIPS;
-        k_tile = (int)((u32)(rank * arguments.weights.k_tiles) / split);
-        k_tiles = (int)((u32)((rank + 1) * arguments.weights.k_tiles) / split) - k_tile;
+        const qk_grid_order &order = arguments.order;
+        const u32 index = quotient(block, order.split), band = quotient(index, order.band_places);
+        const qk_divisor tiles = band == order.last_band ? order.last_band_tiles : order.band_tiles;
+        const u32 within = index - band * order.band_places.value, column = quotient(within, tiles);
+        rank = (int)(block - index * order.split.value);
+        m_tile = (int)(band * order.band_tiles.value + within - column * tiles.value);
+        token = EXPERTS ? 0 : m_tile * order.tile_tokens;
+        strip = (int)column * BLOCK_STRIPS;
+        k_tile = (int)quotient(rank * arguments.weights.k_tiles, order.split);
+        // Through a shuffle, or the compiler would work it out again in every step.
+        k_tiles = warp_uniform((int)quotient((rank + 1) * arguments.weights.k_tiles, order.split)) - k_tile;
     }
 
     // The first of a lane's two tokens among the block's first eight.
@@ -41,34 +44,34 @@ DEVICE bool starts_early(const qk_matmul_arguments &arguments) {
     return !EXPERTS && block_index() < (u32)arguments.early_blocks;
 }
 
-DEVICE void move_to_expert(qk_matmul_arguments &arguments, ExpertSpan span) {
+DEVICE void move_to_expert(qk_matmul_arguments &arguments, int expert) {
     qk_packed_weights &weights = arguments.weights;
-    const i64 skip = span.expert * arguments.expert_bytes;
+    const i64 skip = expert * arguments.expert_bytes;
     weights.tiles += skip;
     weights.rows += skip;
     weights.table += skip;
     weights.second_level += skip;
     if (weights.factors) weights.factors += skip;
-    if (arguments.output.bias) arguments.output.bias += span.expert * arguments.expert_bias_bytes;
-    arguments.output.m = span.end;
+    if (arguments.output.bias) arguments.output.bias += expert * arguments.expert_bias_bytes;
 }
 
-// Calls work(arguments, place) if this block has any. With experts, its arguments are those of a plain product that
-// has its expert's weights and ends with that expert's rows.
+// Calls work(arguments, place) if this block has any. Those arguments end with the block's last row, and have its
+// expert's weights.
 template <class Work> DEVICE void with_block_place(const qk_matmul_arguments &arguments, u32 block, Work work) {
     BlockPlace place(arguments, block);
+    qk_matmul_arguments own = arguments;
     if constexpr (EXPERTS) {
         wait_for_earlier_kernels();
-        const ExpertSpan span = find_expert_tile<TOKENS>(arguments.expert_rows, arguments.output.m,
-                                                         place.token / TOKENS, thread_index() & (WARP - 1));
+        const ExpertSpan span =
+            find_expert_tile<TOKENS>(arguments.expert_rows, arguments.m, place.m_tile, thread_index() & (WARP - 1));
         if (span.first == span.end) return;
-        qk_matmul_arguments own = arguments;
-        move_to_expert(own, span);
+        move_to_expert(own, span.expert);
         place.token = span.first;
-        work(own, place);
+        own.output.m = smaller(span.first + TOKENS, span.end);
     } else {
-        work(arguments, place);
+        own.output.m = smaller(place.token + arguments.order.tile_tokens, arguments.m);
     }
+    work(own, place);
 }
 
 // A block that hangs over the end of N multiplies the last tile again, and stores nothing of it.

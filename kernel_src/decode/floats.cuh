@@ -15,12 +15,16 @@ DEVICE u32 place_fields(u32 word, int size_at, int sign_at) {
     return and_xor(word << sign_shift, twice(SIGN), shift_left(word, size_shift) & twice(SIZE));
 }
 
+// Where nothing else multiplies the weights, e2m1 in fp16 keeps the wrong bias, and the final sums make up for it.
+constexpr bool LATE_REBIAS = CODE == Type::e2m1 && ACTIVATION == Type::f16 && QK_SCALE_ON_SUMS;
+
 // That keeps subnormals too, and one multiply moves the exponent's bias.
 DEVICE u32 decode_narrow_floats(CodeField field) {
     const u32 rebias = twice((2 * exponent_bias(ACTIVATION) - exponent_bias(CODE)) << mantissa_bits(ACTIVATION));
     const int size_at = SHUFFLED ? shuffled_size_at(field.at / 4) : field.at;
     const int sign_at = SHUFFLED ? shuffled_sign_at(field.at / 4) : field.at + BITS - 1;
-    return pair_multiply<ACTIVATION>(place_fields(field.word, size_at, sign_at), rebias);
+    const u32 placed = place_fields(field.word, size_at, sign_at);
+    return LATE_REBIAS ? placed : pair_multiply<ACTIVATION>(placed, rebias);
 }
 
 template <Type FP8> DEVICE u32 fp8_to_f16(CodeField field) {

@@ -42,6 +42,8 @@ struct WeightTerms {
 constexpr bool READY_TERMS =
     !FLOAT_ZEROS && (SCALE_TYPE == ACTIVATION || (SCALE_TYPE == Type::e4m3 && ACTIVATION == Type::f16 && HAS_FP8));
 constexpr bool SHARE_TERMS = SCALE_WEIGHTS && GROUPS >= (TWO_LEVEL ? 2 : 4) && !READY_TERMS;
+constexpr bool SHARE_SCALES =
+    SUM_RUNS == 4 && !(SCALE_TYPE == Type::f16 || SCALE_TYPE == Type::bf16 || SCALE_TYPE == Type::f32);
 
 using RunScales = Vector<float, 2>; // by channel
 
@@ -54,6 +56,7 @@ struct Strip {
     Codes codes;
     Groups<GROUPS> groups;
     WeightTerms terms, own_terms[(GROUPS + 3) / 4];
+    Groups<1> own_group;
     RowFactors row;
     NearSupers supers;
     SharedAddress codes_at;
@@ -86,6 +89,7 @@ struct Strip {
         if (TWO_LEVEL && TILE_GROUPS > 0 && first_group(weights, k_tile) + GROUPS > supers.end)
             supers.read(weights, channel, first_group(weights, k_tile));
         if constexpr (TILE_GROUPS > 0) read_groups(weights, groups, k_tile, 0);
+        if constexpr (SHARE_SCALES) read_groups(weights, own_group, k_tile, lane % 4);
 #pragma unroll
         for (int i = 0; SHARE_TERMS && 4 * i < GROUPS; i++) {
             Groups<1> own;
@@ -125,11 +129,16 @@ struct Strip {
     }
 
     // What the sums of a run must be multiplied by.
-    DEVICE RunScales run_scales(int run) const { return {{groups.scale(run, 0), groups.scale(run, 1)}}; }
+    DEVICE RunScales run_scales(int run) const {
+        const auto shared = [&](int c) { return float_from_bits(from_quad(bits_of(own_group.scale(0, c)), run)); };
+        if constexpr (SHARE_SCALES) return {{shared(0), shared(1)}};
+        else return {{groups.scale(run, 0), groups.scale(run, 1)}};
+    }
 
     // And the final sums.
     DEVICE float row_scale(int c) const {
         if constexpr (BOOSTED) return row.global[c] * float_from_bits(0x7f000000 - bits_of(row.boost[c]));
+        else if constexpr (LATE_REBIAS) return row.global[c] * 0x1p14F;
         else return TILE_GROUPS > 0 || SCALE_WEIGHTS ? row.global[c] : row.global[c] * groups.scale(0, c);
     }
 };

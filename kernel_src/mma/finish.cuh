@@ -17,7 +17,7 @@ KERNEL(qk_matmul_arguments, QK_THREADS, 1) {
     PartialPair parts[QK_MAX_PARTS] = {};
 #pragma unroll
     for (int rank = 0; rank < QK_MAX_PARTS; rank++)
-        if (rank < arguments.split)
+        if (rank < (int)arguments.order.split.value)
             parts[rank] = global_load<PartialPair>(partial_pair(arguments, rank, token, channel));
 #pragma unroll
     for (int rank = 1; rank < QK_MAX_PARTS; rank++) {

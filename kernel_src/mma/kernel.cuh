@@ -105,7 +105,7 @@ struct Warp {
     DEVICE void store_own_sums() {
 #pragma unroll
         for (int s = 0; s < STRIPS; s++) {
-            if (arguments.split == 1) {
+            if (arguments.order.split.value == 1) {
                 store_strip(arguments.output, pairs[s], place.lane_token(lane), totals[s]);
                 continue;
             }
@@ -128,7 +128,7 @@ struct Warp {
 #pragma unroll 1
             for (int f = (team + s * FRAGMENTS * (K_WARPS - 1)) % K_WARPS; f < FRAGMENTS; f += K_WARPS) {
                 const Fragment total = add_parts(parts + (s * FRAGMENTS + f) * PARTS_BYTES, K_WARPS);
-                if (arguments.split > 1) store_partial(s, f, total);
+                if (arguments.order.split.value > 1) store_partial(s, f, total);
                 else store_fragment(arguments.output, pairs[s], place.lane_token(lane) + f * 8, total);
             }
         }

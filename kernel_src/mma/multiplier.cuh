@@ -11,6 +11,7 @@ struct Multiplier {
     using XFragments = u32[BATCH / 2][4]; // one matrix load brings two steps
     Strip strips[STRIPS];
     TokenScales token_scales;
+    RunScales run_scales[STRIPS][BATCH / RUN];
     StripSums sums[STRIPS] = {};
 
     static DEVICE void multiply_run(Product (&products)[4], const Operands &weights, const XFragments &x, int first) {
@@ -26,7 +27,7 @@ struct Multiplier {
             products[i] += (Product)to_float<Type::f16>((u16)(pairs[i / 2] >> i % 2 * 16));
     }
 
-    DEVICE void multiply_fragment(int s, int f, int batch, const Operands &weights, const XFragments &x) {
+    DEVICE void multiply_fragment(int s, int f, const Operands &weights, const XFragments &x) {
 #pragma unroll
         for (int first = 0; first < BATCH; first += RUN) {
             Product products[4];
@@ -36,9 +37,7 @@ struct Multiplier {
 #pragma unroll
             for (int i = 4 * f; i < 4 * f + 4; i++) {
                 if constexpr (SUM_RUNS == 0) sums[s][i] = (Sum)products[i % 4];
-                else
-                    sums[s][i] = add_run(sums[s][i], products[i % 4], strips[s].run_scales((batch + first) / RUN),
-                                         token_scales, i);
+                else sums[s][i] = add_run(sums[s][i], products[i % 4], run_scales[s][first / RUN], token_scales, i);
             }
         }
     }
@@ -52,6 +51,9 @@ struct Multiplier {
             for (int i = 0; i < STRIPS * BATCH; i++)
                 strips[i / BATCH].decode(batch + i % BATCH, weights[i / BATCH][i % BATCH]);
 #pragma unroll
+            for (int i = 0; SUM_RUNS > 0 && i < STRIPS * BATCH / RUN; i++)
+                run_scales[i % STRIPS][i / STRIPS] = strips[i % STRIPS].run_scales(batch / RUN + i / STRIPS);
+#pragma unroll
             for (int f = 0; f < FRAGMENTS; f++) {
                 XFragments x;
                 // The compiler moves no load across this. Left alone it hoists a tile's worth of them, and spills.
@@ -61,7 +63,7 @@ struct Multiplier {
                     load_matrices(x[j / 2],
                                   x_tile + x_chunk_offset(lane % 8, (batch + j) * 2 + lane / 8) + f * 8 * X_ROW_BYTES);
 #pragma unroll
-                for (int s = 0; s < STRIPS; s++) multiply_fragment(s, f, batch, weights[s], x);
+                for (int s = 0; s < STRIPS; s++) multiply_fragment(s, f, weights[s], x);
             }
         }
     }

@@ -52,7 +52,7 @@ struct Loader {
                 arguments.weights.tiles + strip_offset(strip, k_tile, arguments.weights.k_tiles) + lane * CHUNK_BYTES;
         }
         x = arguments.x + (place.token + row) * x_row_bytes + (i64)k * X_BYTES;
-        rows_left = smaller(arguments.output.m - place.token, TOKENS) - row;
+        rows_left = arguments.output.m - place.token - row;
         k_left = arguments.weights.k - k;
     }
 

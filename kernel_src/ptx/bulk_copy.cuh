@@ -2,6 +2,13 @@
 #pragma once
 #include "ptx/thread.cuh"
 
+// True for one lane of a whole warp, always the same. Behind `lane == 0` the compiler would wrap each copy in a loop.
+DEVICE bool is_elected() {
+    u32 elected;
+    asm volatile("{.reg .pred leader; elect.sync _|leader, ~0; selp.b32 %0, 1, 0, leader;}" : "=r"(elected));
+    return elected;
+}
+
 // What is read once should leave L2 first, and not push out the activations.
 DEVICE u64 l2_policy(bool read_once) {
     u64 policy;

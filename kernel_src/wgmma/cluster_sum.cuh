@@ -10,6 +10,7 @@ struct ClusterSum {
     // Large parts overwrite the ring, so they must wait until the whole cluster has left its main loop.
     static constexpr bool IN_RING = QK_PARTS_IN_RING;
     SharedAddress arrived, parts;
+    qk_divisor ranks;
     int split, rank;
 
     // A lane's place for a strip's first fragment, and that fragment's owner.
@@ -18,17 +19,19 @@ struct ClusterSum {
         int owner;
     };
 
-    DEVICE ClusterSum(const Ring &ring, int blocks, int own_rank)
-        : arrived(ring.parts_arrived()), parts(IN_RING ? ring.start : ring.end()), split(blocks), rank(own_rank) {}
+    DEVICE ClusterSum(const Ring &ring, qk_divisor blocks, int own_rank)
+        : arrived(ring.parts_arrived()), parts(IN_RING ? ring.start : ring.end()), ranks(blocks),
+          split((int)blocks.value), rank(own_rank) {}
 
     DEVICE void init_barrier() const {
-        const int owned = (BLOCK_FRAGMENTS - rank + split - 1) / split;
+        const int owned = (int)quotient(BLOCK_FRAGMENTS - rank + split - 1, ranks);
         barrier_init(arrived, 1);
         barrier_arrive_expecting(arrived, owned * split * FRAGMENT_BYTES);
     }
 
     DEVICE Share share_of(int strip, int lane) const {
-        return {parts + strip * FRAGMENTS * FRAGMENT_BYTES + lane * 16, (int)((u32)(strip * FRAGMENTS) % (u32)split)};
+        const int first = strip * FRAGMENTS;
+        return {parts + first * FRAGMENT_BYTES + lane * 16, first - (int)quotient(first, ranks) * split};
     }
 
     DEVICE void send(Share share, const StripTotals &totals) const {

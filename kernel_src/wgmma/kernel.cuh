@@ -24,7 +24,8 @@ struct Block {
 
     DEVICE explicit Block(const qk_matmul_arguments &arguments)
         : x_map(arguments.x_map), ring(arguments.stages),
-          cluster(ring, arguments.split, (int)(block_index() % (u32)arguments.split)),
+          cluster(ring, arguments.order.split,
+                  (int)(block_index() - quotient(block_index(), arguments.order.split) * arguments.order.split.value)),
           warp(warp_uniform(thread_index() / WARP) & 31), lane(thread_index() & (WARP - 1)) {}
 
     DEVICE void init_barriers() const {
@@ -47,12 +48,12 @@ struct Block {
                 started = true;
             });
             block += block_count();
-        } while (QK_PERSISTENT && block < (u32)arguments.places);
+        } while (QK_PERSISTENT && block < arguments.order.places);
     }
 
     DEVICE void produce(const qk_matmul_arguments &arguments, const BlockPlace &place) {
-        if (lane == 0) {
-            const Producer producer = {arguments, place, ring, x_map};
+        if (is_elected()) {
+            const Producer producer(arguments, place, ring, x_map);
             producer.load_from(started ? 0 : producer.start(at), at);
         }
         warp_sync();

@@ -48,37 +48,56 @@ struct Ring {
     }
 };
 
+// Its loop is as slow as a step of the smallest tiles, so all that can be is worked out beforehand.
 struct Producer {
     const qk_matmul_arguments &arguments;
     const BlockPlace &place;
     const Ring &ring;
     const void *x_map;
+    const char *tiles[BLOCK_TILES];
+    u64 policy;
+    int rows; // of x, in whole boxes
 
-    DEVICE void load_weights(int step, int stage) const {
-        const qk_packed_weights &weights = arguments.weights;
-        const u64 policy = l2_policy(arguments.m_group == 1);
-        barrier_arrive_expecting(ring.full(stage), X_TILE_BYTES + W_STAGE_BYTES);
+    DEVICE Producer(const qk_matmul_arguments &given, const BlockPlace &given_place, const Ring &given_ring,
+                    const void *map)
+        : arguments(given), place(given_place), ring(given_ring), x_map(map),
+          policy(l2_policy(given.order.band_tiles.value == 1)),
+          rows(EXPERTS ? (given.output.m - place.token + given.box_tokens - 1) & -given.box_tokens : given.box_tokens) {
 #pragma unroll
         for (int t = 0; t < BLOCK_TILES; t++) {
-            const int strip = existing_strip(weights, place.strip + t * QK_TILE_STRIPS);
-            const char *tile = weights.tiles + strip_offset(strip, place.k_tile, weights.k_tiles);
-            bulk_copy(ring.weights(stage) + t * TILE_BYTES, tile + (i64)step * TILE_BYTES, TILE_BYTES, ring.full(stage),
-                      policy);
+            const int strip = existing_strip(arguments.weights, place.strip + t * QK_TILE_STRIPS);
+            tiles[t] = arguments.weights.tiles + strip_offset(strip, place.k_tile, arguments.weights.k_tiles);
         }
     }
 
-    DEVICE void load_x(int step, int stage) const {
+    DEVICE void load_weights(int step, int stage) const {
+        barrier_arrive_expecting(ring.full(stage), rows * X_ROW_BYTES + W_STAGE_BYTES);
 #pragma unroll
-        for (int slab = 0; slab < SLABS; slab++)
-            tensor_copy(ring.x(stage) + slab * SLAB_BYTES, x_map, (place.k_tile + step) * QK_TILE_K + slab * SLAB_K,
-                        place.token, ring.full(stage));
+        for (int t = 0; t < BLOCK_TILES; t++)
+            bulk_copy(ring.weights(stage) + t * TILE_BYTES, tiles[t] + (u64)(u32)step * TILE_BYTES, TILE_BYTES,
+                      ring.full(stage), policy);
+    }
+
+    // Other rows of the stage are left as they are: they reach only sums that are never stored.
+    DEVICE void load_x(int step, int stage) const {
+        int row = 0;
+#pragma unroll 1
+        do {
+#pragma unroll
+            for (int slab = 0; slab < SLABS; slab++)
+                tensor_copy(ring.x(stage) + slab * SLAB_BYTES + row * (X_ROW_BYTES / SLABS), x_map,
+                            (place.k_tile + step) * QK_TILE_K + slab * SLAB_K, place.token + row, ring.full(stage));
+            row += arguments.box_tokens;
+        } while (EXPERTS && row < rows);
     }
 
     // Returns the steps that it loaded.
     DEVICE int start(RingPosition &at) const {
         const int ahead = starts_early(arguments) ? smaller(ring.stages, place.k_tiles) : 0;
+#pragma unroll 1
         for (int step = 0; step < ahead; step++) load_weights(step, step);
         wait_for_earlier_kernels();
+#pragma unroll 1
         for (int step = 0; step < ahead; step++, at.advance(ring.stages)) load_x(step, step);
         // Any sooner, and the blocks of several later kernels crowd onto the SMs that happen to be free.
         let_next_kernel_start();
@@ -86,6 +105,7 @@ struct Producer {
     }
 
     DEVICE void load_from(int first_step, RingPosition &at) const {
+#pragma unroll 1
         for (int step = first_step; step < place.k_tiles; step++, at.advance(ring.stages)) {
             barrier_wait(ring.empty(at.stage), at.parity ^ 1); // which passes at once on the first way round
             load_weights(step, at.stage);

@@ -68,8 +68,8 @@ bool qk_must_scale_sums(const qk_problem *problem) {
 /* Unscaled weights could overflow fp16 sums. */
 bool qk_may_scale_sums(const qk_problem *problem) {
     if (qk_has_8_bit_x(problem)) return qk_must_scale_sums(problem);
-    return qk_packing_of(problem).tile_groups == 1 && problem->zeros <= QK_ZEROS_INT &&
-           !(problem->flags & QK_OP_F16_ACCUMULATE);
+    const int groups = qk_packing_of(problem).tile_groups;
+    return groups >= 1 && groups <= 4 && problem->zeros <= QK_ZEROS_INT && !(problem->flags & QK_OP_F16_ACCUMULATE);
 }
 
 int qk_table_bytes(const qk_problem *problem) {
@@ -129,11 +129,31 @@ int64_t qk_launched_blocks(const qk_problem *problem, const qk_plan *plan, int s
     return plan->split == 1 && qk_tiling_is_persistent(problem, &plan->tiling) ? qk_min(blocks, sm_count) : blocks;
 }
 
-/* A wave of blocks moves along K together, so it reads least from memory when its tokens' bytes and its channels'
- * are about equal. */
-int qk_m_group(const qk_problem *problem, const qk_tiling *tiling, int64_t m) {
-    const int64_t rows = qk_ceil_div(m, qk_max(problem->experts, 1) * tiling->tokens);
-    return (int)qk_ceil_div(rows, qk_ceil_div(rows, 2048 / tiling->tokens));
+static qk_divisor divisor_of(int64_t value) {
+    unsigned shift = 31;
+    while (INT64_C(1) << (shift - 31) < value) shift++;
+    return (qk_divisor){(unsigned)value, (unsigned)qk_ceil_div(INT64_C(1) << shift, value), shift};
+}
+
+/* A wave of blocks moves along K together, so it reads least from memory when a band's tokens have about as many bytes
+ * as its channels. */
+qk_grid_order qk_grid_order_of(const qk_problem *problem, const qk_plan *plan, int64_t m) {
+    const qk_tiling *tiling = &plan->tiling;
+    const int64_t rows = qk_block_rows(problem, tiling, m), columns = qk_block_columns(problem, tiling);
+    const int64_t sharing = qk_ceil_div(m, qk_max(problem->experts, 1) * tiling->tokens);
+    const int64_t band = qk_ceil_div(sharing, qk_ceil_div(sharing, 2048 / tiling->tokens)), last = (rows - 1) / band;
+    return (qk_grid_order){.split = divisor_of(plan->split),
+                           .band_tiles = divisor_of(band),
+                           .last_band_tiles = divisor_of(rows - last * band),
+                           .band_places = divisor_of(band * columns),
+                           .last_band = (unsigned)last,
+                           .places = (unsigned)(rows * columns * plan->split),
+                           .tile_tokens = (int)qk_ceil_div(m, rows)};
+}
+
+int qk_box_tokens(const qk_problem *problem, const qk_tiling *tiling, int64_t m) {
+    if (!problem->experts) return (int)qk_ceil_div(m, qk_block_rows(problem, tiling, m));
+    return (int)qk_min(tiling->tokens & -tiling->tokens, tiling->tokens < 128 ? 16 : 64);
 }
 
 static int64_t partial_sums_bytes(const qk_problem *problem, int split, int64_t m) {

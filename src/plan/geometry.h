@@ -2,6 +2,7 @@
 #ifndef QK_PLAN_GEOMETRY_H
 #define QK_PLAN_GEOMETRY_H
 
+#include "kernel_src/arguments.h"
 #include "plan/plan.h"
 
 enum { QK_MAX_STAGES = 16, QK_BLOCK_RESERVED_BYTES = 1024 };
@@ -33,8 +34,9 @@ int64_t qk_block_count(const qk_problem *problem, const qk_plan *plan, int64_t m
 /* A persistent kernel's blocks each do the work of several in turn, unless they split K. */
 bool qk_tiling_is_persistent(const qk_problem *problem, const qk_tiling *tiling);
 int64_t qk_launched_blocks(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m);
-/* Rows of blocks that run together. */
-int qk_m_group(const qk_problem *problem, const qk_tiling *tiling, int64_t m);
+qk_grid_order qk_grid_order_of(const qk_problem *problem, const qk_plan *plan, int64_t m);
+/* Rows of x that the wgmma loop copies at once. With experts it is a power of two. */
+int qk_box_tokens(const qk_problem *problem, const qk_tiling *tiling, int64_t m);
 
 /* A workspace holds x gathered for act-order, and then the mma loop's partial sums. The limits are the most that any
  * valid plan uses up to max_m. */

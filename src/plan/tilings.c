@@ -1,30 +1,44 @@
 /* Which kernels an op has. */
 #include "base/integers.h"
 #include "plan/geometry.h"
+#include "problem/packed.h"
 
 #define ANY_M QK_MAX_EXTENT
 
-static const qk_tiling_range wgmma_tilings[] = {
-    {{.tokens = 8, .strips = 1, .n_warps = 8, .k_warps = 1, .scale_on_sums = true}, 1, 8},
-    {{.tokens = 16, .strips = 1, .n_warps = 4, .k_warps = 1, .scale_on_sums = true}, 1, 16},
-    {{.tokens = 16, .strips = 1, .n_warps = 8, .k_warps = 1, .scale_on_sums = true}, 9, 16},
-    {{.tokens = 32, .strips = 1, .n_warps = 4, .k_warps = 1}, 17, 96},
-    {{.tokens = 64, .strips = 1, .n_warps = 4, .k_warps = 1}, 33, 512},
-    {{.tokens = 64, .strips = 1, .n_warps = 8, .k_warps = 1}, 33, 512},
-    {{.tokens = 128, .strips = 1, .n_warps = 4, .k_warps = 1}, 65, 1024},
-    {{.tokens = 128, .strips = 1, .n_warps = 8, .k_warps = 1}, 65, ANY_M},
-    {{.tokens = 128, .strips = 2, .n_warps = 8, .k_warps = 1}, 65, ANY_M},
-    {{.tokens = 256, .strips = 1, .n_warps = 8, .k_warps = 1}, 129, ANY_M},
-};
+/* Kinds of op. Each kernel costs warm-up time, so each kind has only those that win somewhere. The first three are
+ * for Hopper. A wide layer has enough channels to fill the card without splitting K. */
+enum { NARROW = 1, WIDE = 2, EXPERTS = 4, MMA_ONLY = 8, HOPPER = NARROW | WIDE | EXPERTS, WIDE_FROM = 8193 };
 
+#define WGMMA(tokens_, strips_, n_warps_) .tokens = (tokens_), .strips = (strips_), .n_warps = (n_warps_), .k_warps = 1
 /* `stages` is the most that helps; a target with less shared memory gets fewer. */
-static const qk_tiling_range mma_tilings[] = {
-    {{.tokens = 8, .strips = 2, .n_warps = 1, .k_warps = 8, .stages = 3, .scale_on_sums = true}, 1, 8},
-    {{.tokens = 16, .strips = 2, .n_warps = 2, .k_warps = 4, .stages = 4, .scale_on_sums = true}, 9, 16},
-    {{.tokens = 32, .strips = 2, .n_warps = 4, .k_warps = 2, .stages = 4}, 17, 96},
-    {{.tokens = 64, .strips = 2, .n_warps = 4, .k_warps = 1, .stages = 4}, 33, ANY_M},
-    {{.tokens = 64, .strips = 2, .n_warps = 8, .k_warps = 1, .stages = 3}, 33, ANY_M},
-    {{.tokens = 128, .strips = 2, .n_warps = 8, .k_warps = 1, .stages = 3}, 65, ANY_M},
+#define MMA(tokens_, n_warps_, k_warps_, stages_)                                                                      \
+    .tokens = (tokens_), .strips = 2, .n_warps = (n_warps_), .k_warps = (k_warps_), .stages = (stages_)
+
+/* By height. With few tokens the mma loop wins on Hopper too, as it starts sooner and splits K within a block. */
+static const struct {
+    qk_tiling_range range;
+    int kinds;
+} table[] = {
+    {{{MMA(8, 1, 8, 3)}, 1, 8}, NARROW | WIDE | MMA_ONLY},
+    {{{MMA(8, 4, 1, 4)}, 1, 8}, EXPERTS},
+    {{{WGMMA(8, 1, 4)}, 1, 8}, WIDE | EXPERTS},
+    {{{MMA(16, 1, 8, 3)}, 1, 16}, NARROW | MMA_ONLY},
+    {{{MMA(16, 4, 1, 4)}, 1, 32}, EXPERTS | MMA_ONLY},
+    {{{WGMMA(16, 1, 4)}, 1, 32}, HOPPER},
+    {{{MMA(32, 4, 2, 4)}, 17, 128}, MMA_ONLY},
+    {{{WGMMA(32, 1, 4)}, 17, 96}, NARROW | WIDE},
+    {{{WGMMA(32, 1, 8)}, 17, 96}, WIDE | EXPERTS},
+    {{{MMA(64, 4, 1, 3)}, 33, ANY_M}, MMA_ONLY},
+    {{{MMA(64, 8, 1, 3)}, 33, ANY_M}, MMA_ONLY},
+    {{{WGMMA(64, 1, 4)}, 33, 512}, HOPPER},
+    {{{WGMMA(64, 2, 8)}, 33, 192}, WIDE},
+    {{{WGMMA(96, 1, 4)}, 65, 1024}, NARROW},
+    {{{MMA(128, 4, 1, 2)}, 65, ANY_M}, MMA_ONLY},
+    {{{WGMMA(128, 1, 4)}, 65, 1024}, NARROW},
+    {{{WGMMA(128, 1, 8)}, 65, ANY_M}, HOPPER},
+    {{{WGMMA(128, 2, 8)}, 65, ANY_M}, EXPERTS},
+    {{{WGMMA(192, 1, 8)}, 129, ANY_M}, HOPPER},
+    {{{WGMMA(256, 1, 8)}, 129, ANY_M}, HOPPER},
 };
 
 qk_status qk_choose_backend(qk_problem *problem, const qk_target *target) {
@@ -42,17 +56,27 @@ qk_status qk_choose_backend(qk_problem *problem, const qk_target *target) {
     return QK_OK;
 }
 
+/* A lane has 32 registers of weights in a tile to scale, or half the tokens for each group. e2m1 saves a multiply
+ * more. The wgmma loop would wait for each group's sums. */
+static bool gains_from_scaling_sums(const qk_problem *problem, const qk_tiling *tiling) {
+    const int groups = qk_packing_of(problem).tile_groups;
+    const int saved = problem->weight == QK_E2M1 && problem->activation == QK_F16 ? 64 : 32;
+    return qk_may_scale_sums(problem) && groups * tiling->tokens <= saved && tiling->tokens * tiling->n_warps <= 128 &&
+           (groups == 1 || !qk_uses_wgmma(tiling));
+}
+
 /* False if the tiling cannot be made to suit the problem and the target. */
 static bool adapt(const qk_problem *problem, const qk_target *target, qk_tiling *tiling) {
     const bool invariant = problem->flags & QK_OP_BATCH_INVARIANT;
-    tiling->scale_on_sums =
-        qk_must_scale_sums(problem) || (tiling->scale_on_sums && !invariant && qk_may_scale_sums(problem));
+    tiling->scale_on_sums = qk_must_scale_sums(problem) || (!invariant && gains_from_scaling_sums(problem, tiling));
+    /* A large table leaves room for few blocks, so more warps must share it. */
+    if (qk_uses_wgmma(tiling) && tiling->tokens <= 16 && qk_table_bytes(problem) > 16 << 10) tiling->n_warps = 8;
     if (!qk_uses_wgmma(tiling)) {
         const int room = target->shared_bytes - qk_table_bytes(problem);
         if (invariant) tiling->k_warps = 1;
         while (tiling->k_warps > 1 && 3 * qk_stage_bytes(problem, tiling) > room) tiling->k_warps /= 2;
         /* The narrower of the tilings for any M is the last resort, so it shrinks until it fits. */
-        if (tiling->n_warps == 4 &&
+        if (tiling->n_warps == 4 && tiling->tokens <= 64 &&
             (2 * qk_stage_bytes(problem, tiling) > room || !qk_tiling_fits_registers(problem, tiling)))
             tiling->strips = 1;
         tiling->stages = (int)qk_min(tiling->stages, room / qk_stage_bytes(problem, tiling));
@@ -67,16 +91,17 @@ static void spread_over_experts(int64_t experts, qk_tiling_range *range) {
     range->max_m = qk_min(range->max_m * experts, ANY_M);
 }
 
+static int kind_of(const qk_problem *problem) {
+    if (problem->backend == QK_BACKEND_MMA) return MMA_ONLY;
+    return problem->experts ? EXPERTS : problem->n >= WIDE_FROM ? WIDE : NARROW;
+}
+
 int qk_list_tilings(const qk_problem *problem, const qk_target *target, qk_tiling_range tilings[QK_MAX_TILINGS]) {
-    _Static_assert(QK_COUNT_OF(wgmma_tilings) <= QK_MAX_TILINGS && QK_COUNT_OF(mma_tilings) <= QK_MAX_TILINGS, "room");
-    const bool wgmma = problem->backend != QK_BACKEND_MMA;
-    const qk_tiling_range *table = wgmma ? wgmma_tilings : mma_tilings;
-    const size_t rows = wgmma ? QK_COUNT_OF(wgmma_tilings) : QK_COUNT_OF(mma_tilings);
     int count = 0;
-    for (size_t i = 0; i < rows; i++) {
-        tilings[count] = table[i];
+    for (size_t i = 0; i < QK_COUNT_OF(table) && count < QK_MAX_TILINGS; i++) {
+        tilings[count] = table[i].range;
         if (problem->experts) spread_over_experts(problem->experts, &tilings[count]);
-        if (adapt(problem, target, &tilings[count].tiling)) count++;
+        if (table[i].kinds & kind_of(problem) && adapt(problem, target, &tilings[count].tiling)) count++;
     }
     return count;
 }

@@ -13,10 +13,11 @@
 _Static_assert(sizeof(qk_matmul_arguments) <= sizeof(((qk_launch *)NULL)->arguments), "the arguments must fit");
 
 /* A box is 128 bytes wide, the most that a swizzled row can be. Two dimensions, so that K's tail reads as zeros. */
-static qk_status encode_x_map(const qk_op *op, const qk_matmul_arguments *arguments, int tokens, CUtensorMap *map) {
+static qk_status encode_x_map(const qk_op *op, const qk_matmul_arguments *arguments, CUtensorMap *map) {
     const cuuint64_t extents[] = {(cuuint64_t)op->packing.k, (cuuint64_t)arguments->output.m};
     const cuuint64_t strides[] = {(cuuint64_t)arguments->x_row_bytes};
-    const cuuint32_t box[] = {128 / (cuuint32_t)op->packing.x_bytes, (cuuint32_t)tokens}, steps[] = {1, 1};
+    const cuuint32_t box[] = {128 / (cuuint32_t)op->packing.x_bytes, (cuuint32_t)arguments->box_tokens},
+                     steps[] = {1, 1};
     const CUtensorMapDataType type =
         op->packing.x_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT8;
     return QK_CUDA(op->context->device.driver, TensorMapEncodeTiled, map, type, 2, (void *)arguments->x, extents,
@@ -45,7 +46,6 @@ static qk_status describe(const qk_product *product, qk_stream stream, qk_launch
     const qk_problem *problem = &op->problem;
     const qk_plan *plan = &product->route.plan;
     const bool wgmma = qk_uses_wgmma(&plan->tiling);
-    const int64_t places = qk_block_count(problem, plan, args->m);
     const qk_grid grid = {.blocks = qk_launched_blocks(problem, plan, op->context->device.sm_count, args->m),
                           .threads = qk_tiling_threads(&plan->tiling),
                           .shared_bytes = qk_shared_bytes(problem, plan),
@@ -64,16 +64,15 @@ static qk_status describe(const qk_product *product, qk_stream stream, qk_launch
         .expert_bias_bytes = problem->n * (int64_t)qk_type_bytes(problem->bias_type),
         .scalar = (float)args->scalar,
         .x_scale_stride = qk_row_scale_count(op),
-        .split = plan->split,
+        .order = qk_grid_order_of(problem, plan, args->m),
+        .m = (int)args->m,
         .stages = plan->stages,
-        .places = (int)places,
-        .m_tiles = (int)qk_block_rows(problem, &plan->tiling, args->m),
-        .m_group = qk_m_group(problem, &plan->tiling, args->m),
+        .box_tokens = qk_box_tokens(problem, &plan->tiling, args->m),
         .early_blocks =
             grid.overlap ? qk_wave_blocks(problem, &op->context->target, plan, op->context->device.sm_count) : 0};
     memcpy(launch->arguments, &arguments, sizeof arguments);
     qk_launch_configure(launch, product->route.kernel, &grid, stream);
-    return wgmma ? encode_x_map(op, &arguments, plan->tiling.tokens, (CUtensorMap *)launch->arguments) : QK_OK;
+    return wgmma ? encode_x_map(op, &arguments, (CUtensorMap *)launch->arguments) : QK_OK;
 }
 
 /* With few tokens the wait for memory is all that counts, so each thread makes one trip. */
@@ -81,7 +80,7 @@ static qk_status gather(const qk_product *product, qk_stream stream) {
     const qk_op *op = product->op;
     const qk_args *args = &product->args;
     const int64_t row_bytes = op->problem.k * op->packing.x_bytes;
-    const bool few = args->m <= 32, staged = !few && row_bytes <= op->context->target.shared_bytes;
+    const bool few = args->m <= 32, staged = args->m > 4 && row_bytes <= op->context->target.shared_bytes;
     const int64_t row_blocks =
         few ? qk_ceil_div((int64_t)op->packing.k * op->packing.x_bytes / 16, QK_HELPER_THREADS) : 1;
     const qk_gather_arguments arguments = {.x = args->x,

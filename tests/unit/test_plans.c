@@ -129,7 +129,6 @@ static void expect_runnable(const qk_op *op, const qk_plan *plan, int64_t m, int
              text, fault);
     qk_plan read;
     assert_true(qk_plan_from_text(text, &read));
-    read.tiling.stages = plan->tiling.stages; /* which the text leaves out */
     assert_true(qk_tiling_equal(&read.tiling, &plan->tiling) && read.split == plan->split &&
                 read.stages == plan->stages);
 }

@@ -1,3 +1,8 @@
+DEVICE bool is_elected() {
+    warp_sync();
+    return thread_index() % WARP == 0;
+}
+
 // The simulator has no L2, so a policy means nothing.
 DEVICE u64 l2_policy(bool read_once) { return read_once; }
 
