@@ -15,16 +15,13 @@ DEVICE u32 place_fields(u32 word, int size_at, int sign_at) {
     return and_xor(word << sign_shift, twice(SIGN), shift_left(word, size_shift) & twice(SIZE));
 }
 
-// Where nothing else multiplies the weights, e2m1 in fp16 keeps the wrong bias, and the final sums make up for it.
-constexpr bool LATE_REBIAS = CODE == Type::e2m1 && ACTIVATION == Type::f16 && QK_SCALE_ON_SUMS;
-
-// That keeps subnormals too, and one multiply moves the exponent's bias.
-DEVICE u32 decode_narrow_floats(CodeField field) {
+// That keeps subnormals too, and one multiply moves the exponent's bias, unless the caller does that.
+template <bool REBIAS> DEVICE u32 decode_narrow_floats(CodeField field) {
     const u32 rebias = twice((2 * exponent_bias(ACTIVATION) - exponent_bias(CODE)) << mantissa_bits(ACTIVATION));
     const int size_at = SHUFFLED ? shuffled_size_at(field.at / 4) : field.at;
     const int sign_at = SHUFFLED ? shuffled_sign_at(field.at / 4) : field.at + BITS - 1;
     const u32 placed = place_fields(field.word, size_at, sign_at);
-    return LATE_REBIAS ? placed : pair_multiply<ACTIVATION>(placed, rebias);
+    return REBIAS ? pair_multiply<ACTIVATION>(placed, rebias) : placed;
 }
 
 template <Type FP8> DEVICE u32 fp8_to_f16(CodeField field) {
@@ -37,8 +34,8 @@ template <Type FP8> DEVICE u32 fp8_to_f16(CodeField field) {
 }
 
 // FP8 goes by way of fp16, which keeps its NaNs and infinities.
-DEVICE u32 decode_floats(CodeField field) {
-    if constexpr (BITS < 8) return decode_narrow_floats(field);
+template <bool REBIAS> DEVICE u32 decode_floats(CodeField field) {
+    if constexpr (BITS < 8) return decode_narrow_floats<REBIAS>(field);
     const u32 pair = fp8_to_f16<CODE>(field);
     if constexpr (ACTIVATION == Type::f16) return pair;
     return pair_from_floats<Type::bf16>(to_float<Type::f16>((u16)pair), to_float<Type::f16>((u16)(pair >> 16)));

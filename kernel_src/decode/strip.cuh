@@ -13,14 +13,24 @@ constexpr bool F16_ACCUMULATE = QK_F16_ACCUMULATE, X_BLOCK_SCALES = QK_X_BLOCK_S
 constexpr int SUM_RUNS = QK_SCALE_ON_SUMS ? GROUPS : 0;
 // Else scales go on the weights, or a whole row's on its final sums.
 constexpr bool SCALE_WEIGHTS = X_BYTES == 2 && SUM_RUNS == 0 && (TILE_GROUPS > 0 || FLOAT_ZEROS || F16_ACCUMULATE);
-constexpr bool BOOSTED = SCALE_WEIGHTS && WIDE_SCALES && ACTIVATION == Type::f16 && !F16_ACCUMULATE;
+// e2m1 can leave its exponent's bias to a multiply that is there anyway. In fp16 that is the one on the final sums.
+// In bf16 the products would underflow, so most of it goes into the scales, which their boost keeps in range.
+constexpr bool BIAS_IN_SUMS = CODE == Type::e2m1 && ACTIVATION == Type::f16 && SUM_RUNS > 0;
+constexpr bool BIAS_IN_SCALES =
+    CODE == Type::e2m1 && ACTIVATION == Type::bf16 && SCALE_WEIGHTS && SCALE_TYPE == Type::e8m0;
+constexpr float SCALES_FACTOR = BIAS_IN_SCALES ? 0x1p114F : 1, SUMS_FACTOR = BIAS_IN_SCALES ? 0x1p12F
+                                                                             : BIAS_IN_SUMS ? 0x1p14F
+                                                                                            : 1;
+constexpr bool BOOSTED = BIAS_IN_SCALES || (SCALE_WEIGHTS && WIDE_SCALES && ACTIVATION == Type::f16 && !F16_ACCUMULATE);
 
 // A group's scales and offsets as they go on the weights: both channels', in the activations' type.
 struct WeightTerms {
     u32 scales, offsets;
 
     static DEVICE u32 boosted(const RowFactors &row, float first, float second) {
-        if constexpr (BOOSTED) return pair_from_floats<ACTIVATION>(first * row.boost[0], second * row.boost[1]);
+        if constexpr (BOOSTED)
+            return pair_from_floats<ACTIVATION>(first * row.boost[0] * SCALES_FACTOR,
+                                                second * row.boost[1] * SCALES_FACTOR);
         else return pair_from_floats<ACTIVATION>(first, second);
     }
 
@@ -113,7 +123,7 @@ struct Strip {
         const u32 zeros = ZEROS == Zeros::integers ? groups.zero_pair(group) : twice(CONSTANT_ZERO);
         if constexpr (X_BYTES == 1) return decode_to_bytes(field, zeros >> 16 * (i % 2) & 0xff);
         else if constexpr (is_table(CODE)) return decode_by_table(field, lane);
-        else if constexpr (is_small_float(CODE)) return decode_floats(field);
+        else if constexpr (is_small_float(CODE)) return decode_floats < !BIAS_IN_SUMS && !BIAS_IN_SCALES > (field);
         else return decode_integers(field, zeros, i % 2);
     }
 
@@ -137,8 +147,8 @@ struct Strip {
 
     // And the final sums.
     DEVICE float row_scale(int c) const {
-        if constexpr (BOOSTED) return row.global[c] * float_from_bits(0x7f000000 - bits_of(row.boost[c]));
-        else if constexpr (LATE_REBIAS) return row.global[c] * 0x1p14F;
-        else return TILE_GROUPS > 0 || SCALE_WEIGHTS ? row.global[c] : row.global[c] * groups.scale(0, c);
+        const float global = row.global[c] * SUMS_FACTOR;
+        if constexpr (BOOSTED) return global * float_from_bits(0x7f000000 - bits_of(row.boost[c]));
+        else return TILE_GROUPS > 0 || SCALE_WEIGHTS ? global : global * groups.scale(0, c);
     }
 };

@@ -7,7 +7,7 @@ DEVICE void let_next_kernel_start() {
     if constexpr (__CUDA_ARCH__ >= 900) asm volatile("griddepcontrol.launch_dependents;");
 }
 
-// Until this returns, a thread may touch nothing in global memory but packed weights.
+// Until this returns, a thread may touch nothing in global memory but packed weights. It may prefetch to L2.
 DEVICE void wait_for_earlier_kernels() {
     if constexpr (__CUDA_ARCH__ >= 900) asm volatile("griddepcontrol.wait;" ::: "memory");
 }

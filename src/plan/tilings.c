@@ -57,10 +57,10 @@ qk_status qk_choose_backend(qk_problem *problem, const qk_target *target) {
 }
 
 /* A lane has 32 registers of weights in a tile to scale, or half the tokens for each group. e2m1 saves a multiply
- * more. The wgmma loop would wait for each group's sums. */
+ * more in fp16, and none in bf16. The wgmma loop would wait for each group's sums. */
 static bool gains_from_scaling_sums(const qk_problem *problem, const qk_tiling *tiling) {
     const int groups = qk_packing_of(problem).tile_groups;
-    const int saved = problem->weight == QK_E2M1 && problem->activation == QK_F16 ? 64 : 32;
+    const int saved = problem->weight != QK_E2M1 ? 32 : problem->activation == QK_F16 ? 64 : 0;
     return qk_may_scale_sums(problem) && groups * tiling->tokens <= saved && tiling->tokens * tiling->n_warps <= 128 &&
            (groups == 1 || !qk_uses_wgmma(tiling));
 }

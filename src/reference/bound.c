@@ -54,14 +54,17 @@ static bool lifts_scales(const qk_problem *problem) {
            (type == QK_BF16 || type == QK_F32 || type == QK_E8M0 || type == QK_LUT8);
 }
 
-/* Where a channel's scales are lifted so that its largest weight reaches 2^13, subnormals move with them. */
+/* Where a channel's scales are lifted so that its largest weight reaches 2^13, or 2 for MXFP4 in bf16, subnormals move
+ * with them. */
 static rounding operand_rounding(const qk_problem *problem, const qk_factors *factors) {
     rounding operand = rounding_to(problem->activation);
-    if (!lifts_scales(problem)) return operand;
+    const bool mxfp4_in_bf16 =
+        problem->weight == QK_E2M1 && problem->scale_type == QK_E8M0 && problem->activation == QK_BF16;
+    if (!lifts_scales(problem) && !mxfp4_in_bf16) return operand;
     double largest = 0;
     for (int64_t k = 0; k < problem->k; k++)
         largest = fmax(largest, fmax(1, factors[k].largest_value) * fabs(factors[k].scale) + fabs(factors[k].offset));
-    operand.absolute *= largest * 0x1p-13;
+    operand.absolute *= mxfp4_in_bf16 ? fmax(1, largest / 2) : largest * 0x1p-13;
     return operand;
 }
 
