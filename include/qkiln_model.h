@@ -40,11 +40,11 @@ QK_API void qk_model_close(qk_model *model);
 
 typedef struct qk_model_info {
     size_t size;
-    const char *format;    /* such as "gptq", "compressed-tensors" or "gguf" */
-    int has_weights;       /* 0: the layers come from the config alone, and cannot be read */
-    qk_type activation;    /* QK_BF16 if the config names that type, else QK_F16 */
-    int64_t layer_count;   /* quantised layers, ordered by name, with numbers in a name compared by value */
-    int64_t skipped_count; /* other matrices, and parts that a config does not describe */
+    const char *format;         /* such as "gptq", "compressed-tensors" or "gguf" */
+    int has_weights;            /* 0: the layers come from the config alone, and cannot be read */
+    qk_type activation;         /* QK_BF16 if the config names that type, else QK_F16 */
+    int64_t layer_count;        /* quantised layers, ordered by name, with numbers in a name compared by value */
+    int64_t skipped_count;      /* other matrices, and parts that a config does not describe */
     int64_t expert_layer_count; /* blocks whose routed experts are all among the quantised layers */
 } qk_model_info;
 
@@ -182,9 +182,9 @@ QK_API qk_status qk_weights_pack(const qk_weights *weights, qk_op *op, void *pac
 /* A block's routed experts. Each expert's matrices are also among the model's layers. */
 typedef struct qk_expert_layer_info {
     size_t size;
-    const char *name; /* what their names start with, such as "model.layers.0.mlp.experts" */
-    int64_t experts;  /* of all ranks */
-    int64_t top_k;    /* 0 where the checkpoint does not say */
+    const char *name;      /* what their names start with, such as "model.layers.0.mlp.experts" */
+    int64_t experts;       /* of all ranks */
+    int64_t top_k;         /* 0 where the checkpoint does not say */
     int64_t hidden, width; /* channels of a token, and between an expert's two products */
     /* For the op of gate and up rows. It is QK_GATE_NONE for an activation that qkiln lacks, and QK_GATE_SILU where
      * the checkpoint names none. */

@@ -7,7 +7,8 @@
 using Chunk = Vector<u32, 4>;
 constexpr int LANE_CHUNKS = QK_PIECE_BYTES / WARP / 16;
 
-template <int IDS_AT_ONCE> DEVICE int count_earlier(const qk_group_arguments &arguments, int expert, int choice, int lane) {
+template <int IDS_AT_ONCE>
+DEVICE int count_earlier(const qk_group_arguments &arguments, int expert, int choice, int lane) {
     int count = 0;
 #pragma unroll 1
     for (int first = 0; first < arguments.choices; first += IDS_AT_ONCE * WARP) {
@@ -97,7 +98,7 @@ DEVICE void move_piece(const qk_group_arguments &arguments, int choice, int inde
     if (index == 0) copy_rest(arguments, from, place, weight[0], lane);
 }
 
-KERNEL(qk_group_arguments, QK_ROW_THREADS, 8) {
+KERNEL(qk_group_arguments, QK_ROW_THREADS, 7) {
     const u32 warp = block_index() * (QK_ROW_THREADS / WARP) + thread_index() / WARP, pieces = arguments.pieces;
     const int lane = thread_index() % WARP;
     let_next_kernel_start();

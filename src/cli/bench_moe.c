@@ -36,14 +36,18 @@ static void print_number(double number) {
 
 static void print_result(const result *row) {
     const qk_bench_times *layer = &row->times.layer;
-    const double columns[] = {
-        layer->ours, layer->floor, layer->cublas, layer->ours / layer->floor, layer->ours - layer->floor,
-        layer->ours / layer->cublas};
+    const double columns[] = {layer->ours,
+                              layer->floor,
+                              layer->cublas,
+                              layer->ours / layer->floor,
+                              layer->ours - layer->floor,
+                              layer->ours / layer->cublas};
     printf("%-14s %6" PRId64 " %7" PRId64, row->layer->name, row->tokens, row->touched);
     for (size_t i = 0; i < QK_COUNT_OF(columns); i++) print_number(columns[i]);
     for (int stage = 0; stage < QK_STAGES; stage++) print_number(row->times.stages[stage]);
     putchar('\n');
-    for (int i = 0; i < 2 && *row->plans[i]; i++) printf("    %-8s %s\n", stage_names[QK_STAGE_FIRST + i], row->plans[i]);
+    for (int i = 0; i < 2 && *row->plans[i]; i++)
+        printf("    %-8s %s\n", stage_names[QK_STAGE_FIRST + i], row->plans[i]);
     fflush(stdout);
 }
 
@@ -52,10 +56,11 @@ static json_t *result_json(const result *row) {
     json_t *stages = json_object();
     for (int stage = 0; stage < QK_STAGES; stage++)
         json_object_set_new(stages, stage_names[stage], qk_json_time(row->times.stages[stage]));
-    json_t *object = json_pack("{ss sI sI sI sI sI so s{ss ss}}", "model", row->layer->name, "n", (json_int_t)gate_up->n,
-                               "k", (json_int_t)gate_up->k, "experts", (json_int_t)gate_up->experts, "top_k",
-                               (json_int_t)row->layer->top_k, "touched", (json_int_t)row->touched, "stage_us", stages,
-                               "plans", "gate_up", row->plans[0], "down", row->plans[1]);
+    json_t *object =
+        json_pack("{ss sI sI sI sI sI so s{ss ss}}", "model", row->layer->name, "n", (json_int_t)gate_up->n, "k",
+                  (json_int_t)gate_up->k, "experts", (json_int_t)gate_up->experts, "top_k",
+                  (json_int_t)row->layer->top_k, "touched", (json_int_t)row->touched, "stage_us", stages, "plans",
+                  "gate_up", row->plans[0], "down", row->plans[1]);
     json_object_update_new(object, qk_bench_times_json(row->tokens, &row->times.layer));
     return object;
 }

@@ -4,8 +4,8 @@
 #include "harness/mixture.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <math.h>
+#include <stdlib.h>
 
 typedef struct checking {
     const qk_cli *cli;

@@ -26,9 +26,9 @@ static qk_status skipped_json(const qk_model *model, int64_t index, json_t **ski
 static qk_status expert_layer_json(const qk_model *model, int64_t index, json_t **layer) {
     qk_expert_layer_info info = qk_expert_layer_info_default();
     QK_TRY(qk_cli_model_status(qk_model_expert_layer_info(model, index, &info)));
-    *layer = json_pack("{so sI so sI sI ss}", "name", qk_cli_json_string(info.name), "experts", (json_int_t)info.experts,
-                       "top_k", info.top_k ? json_integer(info.top_k) : json_null(), "hidden", (json_int_t)info.hidden,
-                       "width", (json_int_t)info.width, "gate", qk_gate_names[info.gate]);
+    *layer = json_pack("{so sI so sI sI ss}", "name", qk_cli_json_string(info.name), "experts",
+                       (json_int_t)info.experts, "top_k", info.top_k ? json_integer(info.top_k) : json_null(), "hidden",
+                       (json_int_t)info.hidden, "width", (json_int_t)info.width, "gate", qk_gate_names[info.gate]);
     return QK_OK;
 }
 
@@ -50,7 +50,8 @@ static qk_status print_json(const qk_model *model, const qk_model_info *info, si
     if (status == QK_OK)
         status = qk_cli_print_json(json_pack("{ss sb ss sI sO sO sO}", "format", info->format, "has_weights",
                                              info->has_weights, "act", qk_type_name(info->activation), "bytes",
-                                             (json_int_t)bytes, "layers", layers, "expert_layers", expert_layers, "skipped", skipped));
+                                             (json_int_t)bytes, "layers", layers, "expert_layers", expert_layers,
+                                             "skipped", skipped));
     json_decref(layers);
     json_decref(skipped);
     json_decref(expert_layers);
@@ -114,7 +115,8 @@ static qk_status print_expert_layers(const qk_model *model, const qk_model_info 
         QK_TRY(add_line(lines, start, info.name, 0));
     }
     if (about->expert_layer_count)
-        printf("%6s %7s %7s %7s %7s  %-10s %s\n", "count", "experts", "top-k", "hidden", "width", "gate", "expert layer");
+        printf("%6s %7s %7s %7s %7s  %-10s %s\n", "count", "experts", "top-k", "hidden", "width", "gate",
+               "expert layer");
     print_lines(lines);
     return QK_OK;
 }

@@ -34,8 +34,10 @@ const qk_cli_option qk_cli_kernel_option_list[] = {
     {"f16-accumulate", 0, NULL, "add short runs of products in fp16, which is faster on consumer cards"},
     {0}};
 
-const qk_cli_option qk_cli_token_options[] = {{"m", 0, "LIST", "numbers of tokens, such as 1,16 or 1..4096"},
-    {"top-k", 0, "COUNT", "where there are experts, how many each token chooses"}, {0}};
+const qk_cli_option qk_cli_token_options[] = {
+    {"m", 0, "LIST", "numbers of tokens, such as 1,16 or 1..4096"},
+    {"top-k", 0, "COUNT", "where there are experts, how many each token chooses"},
+    {0}};
 
 static const char *const activation_types[] = {"f16", "bf16", "int8", "e4m3", NULL};
 static const char *const output_types[] = {"int32", "f16", "bf16", "f32", NULL};

@@ -73,7 +73,8 @@ qk_status qk_moe_read(const qk_cli *cli, qk_moe_workload *workload) {
         return QK_CLI_USAGE("--suite %s brings its own shapes: leave out --n, --k and --experts",
                             qk_cli_string(cli, "suite", ""));
     for (int i = 0; i < QK_MOE_MODELS; i++)
-        if (is_in_suite(cli, &models[i])) QK_TRY(read_model(cli, &models[i], &workload->layers[workload->layer_count++]));
+        if (is_in_suite(cli, &models[i]))
+            QK_TRY(read_model(cli, &models[i], &workload->layers[workload->layer_count++]));
     return QK_OK;
 }
 
@@ -125,7 +126,8 @@ static qk_status visit_tokens(const walk *run, const qk_moe_layer *layer, const 
     qk_verdict verdict = {0};
     qk_status status = qk_mixture_create(&desc, &mixture);
     if (status == QK_OK) status = qk_mixture_check(&mixture, NULL, &verdict);
-    if (verdict.failed) qk_cli_progress("FAILED %s at %" PRId64 " tokens, so not timed: %s", layer->name, tokens, verdict.why);
+    if (verdict.failed)
+        qk_cli_progress("FAILED %s at %" PRId64 " tokens, so not timed: %s", layer->name, tokens, verdict.why);
     run->cli->failed |= verdict.failed;
     if (status == QK_OK && !verdict.failed) status = qk_mixture_bench_create(&mixture, &bench);
     if (status == QK_OK) status = run->visit(run->user, layer, tokens, verdict.failed ? NULL : &bench);

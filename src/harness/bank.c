@@ -68,7 +68,8 @@ qk_status qk_bank_create_output(const qk_bank *bank, int64_t rows, int64_t gap, 
 }
 
 qk_args qk_bank_args(const qk_bank *bank, const qk_operands *operands) {
-    qk_args args = qk_args_for(operands->x->rows, operands->x->buffer.data, bank->packed.data, operands->y->buffer.data);
+    qk_args args =
+        qk_args_for(operands->x->rows, operands->x->buffer.data, bank->packed.data, operands->y->buffer.data);
     args.x_stride = operands->x->stride;
     args.y_stride = operands->y->stride;
     args.bias = bank->bias.buffer.data;

@@ -84,9 +84,9 @@ qk_status qk_mixture_create(const qk_mixture_desc *desc, qk_mixture *mixture) {
                             .gpu = desc->first->gpu,
                             .product_scalar = desc->second ? 1 : qk_bank_scalar(desc->first, 1),
                             .sum_scalar = desc->second && desc->awkward ? 2.5 : 1};
-    const size_t bytes = desc->second
-                             ? qk_expert_layer_workspace_size(desc->first->op, desc->second->op, desc->tokens, desc->top_k)
-                             : qk_routed_workspace_size(desc->first->op, desc->tokens, desc->top_k);
+    const size_t bytes =
+        desc->second ? qk_expert_layer_workspace_size(desc->first->op, desc->second->op, desc->tokens, desc->top_k)
+                     : qk_routed_workspace_size(desc->first->op, desc->tokens, desc->top_k);
     qk_random random = {desc->seed};
     QK_TRY(qk_guarded_create(mixture->gpu, bytes, mixture->gpu->simulated, &mixture->workspace));
     QK_TRY(create_routing(mixture));
@@ -96,11 +96,23 @@ qk_status qk_mixture_create(const qk_mixture_desc *desc, qk_mixture *mixture) {
 }
 
 void qk_mixture_free(qk_mixture *mixture) {
-    qk_matrix *const matrices[] = {
-        &mixture->ids,      &mixture->weights,       &mixture->map,          &mixture->x,       &mixture->x_codes,
-        &mixture->x_scales, &mixture->found_offsets, &mixture->found_places, &mixture->rows,    &mixture->row_scales,
-        &mixture->hidden,   &mixture->hidden_codes,  &mixture->hidden_scales, &mixture->results, &mixture->residual,
-        &mixture->staged_y, &mixture->y};
+    qk_matrix *const matrices[] = {&mixture->ids,
+                                   &mixture->weights,
+                                   &mixture->map,
+                                   &mixture->x,
+                                   &mixture->x_codes,
+                                   &mixture->x_scales,
+                                   &mixture->found_offsets,
+                                   &mixture->found_places,
+                                   &mixture->rows,
+                                   &mixture->row_scales,
+                                   &mixture->hidden,
+                                   &mixture->hidden_codes,
+                                   &mixture->hidden_scales,
+                                   &mixture->results,
+                                   &mixture->residual,
+                                   &mixture->staged_y,
+                                   &mixture->y};
     for (size_t i = 0; i < QK_COUNT_OF(matrices); i++) qk_matrix_free(mixture->gpu, matrices[i]);
     qk_guarded_free(mixture->gpu, &mixture->workspace);
     free((void *)mixture->host.ids);
@@ -206,7 +218,8 @@ static qk_status launch_product(const qk_mixture *mixture, qk_stage stage, const
     const qk_operands operands = qk_mixture_operands(mixture, stage);
     const qk_args args = args_for(mixture, bank, &operands, with->weights[second]);
     if (second) QK_TRY(quantise(mixture, bank, &mixture->hidden, &mixture->hidden_codes, &mixture->hidden_scales));
-    return qk_matmul_grouped_with_plan(bank->op, with->plan, &args, data(&mixture->found_offsets), mixture->gpu->stream);
+    return qk_matmul_grouped_with_plan(bank->op, with->plan, &args, data(&mixture->found_offsets),
+                                       mixture->gpu->stream);
 }
 
 static qk_status launch_combining(const qk_mixture *mixture) {
@@ -238,10 +251,10 @@ static qk_status launch_routed(const qk_mixture *mixture, const void *weights) {
 qk_status qk_mixture_launch(const qk_mixture *mixture, const qk_stand_ins *with) {
     const qk_bank *first = mixture->desc.first, *second = mixture->desc.second;
     if (!second) return launch_routed(mixture, with->weights[0]);
-    qk_expert_layer_args args = qk_expert_layer_args_for(
-        data(&mixture->x), with->weights[0] ? with->weights[0] : first->packed.data,
-        with->weights[1] ? with->weights[1] : second->packed.data, data(&mixture->y), mixture->workspace.data,
-        mixture->workspace.bytes);
+    qk_expert_layer_args args =
+        qk_expert_layer_args_for(data(&mixture->x), with->weights[0] ? with->weights[0] : first->packed.data,
+                                 with->weights[1] ? with->weights[1] : second->packed.data, data(&mixture->y),
+                                 mixture->workspace.data, mixture->workspace.bytes);
     args.x_stride = mixture->x.stride;
     args.y_stride = mixture->y.stride;
     args.gate_up_bias = data(&first->bias);

@@ -14,7 +14,7 @@ typedef struct qk_mixture_desc {
     qk_type weight_type; /* of the router's weights; 0 for none */
     const int32_t *map;  /* host; or NULL */
     int64_t map_size;
-    bool awkward;         /* with a scalar, a residual, and gaps between rows */
+    bool awkward;           /* with a scalar, a residual, and gaps between rows */
     bool x_for_each_choice; /* one bank only */
     uint64_t seed;
 } qk_mixture_desc;
@@ -25,12 +25,12 @@ typedef enum qk_stage { QK_STAGE_GROUP, QK_STAGE_FIRST, QK_STAGE_SECOND, QK_STAG
 typedef struct qk_mixture {
     qk_mixture_desc desc;
     const qk_gpu *gpu;
-    qk_routing host, device; /* the same routing */
+    qk_routing host, device;                 /* the same routing */
     int32_t *offsets, *places, *row_experts; /* host: what grouping it must give */
     double product_scalar, sum_scalar;
     /* In the order of their use. `codes` are those of 8-bit activations. */
-    qk_matrix ids, weights, map, x, x_codes, x_scales, found_offsets, found_places, rows, row_scales, hidden, hidden_codes,
-        hidden_scales, results, residual, staged_y, y;
+    qk_matrix ids, weights, map, x, x_codes, x_scales, found_offsets, found_places, rows, row_scales, hidden,
+        hidden_codes, hidden_scales, results, residual, staged_y, y;
     qk_guarded workspace;
 } qk_mixture;
 

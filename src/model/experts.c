@@ -147,7 +147,8 @@ qk_status qk_model_read_expert(const qk_model *model, int64_t index, int64_t exp
     *gate_up = *down = NULL;
     QK_TRY(set_at(model, index, &set));
     if (expert < 0 || expert >= set->experts)
-        return QK_MODEL_FAIL(QK_ERR_SIZE, "expert is %" PRId64 ", but %s has %" PRId64, expert, set->name, set->experts);
+        return QK_MODEL_FAIL(QK_ERR_SIZE, "expert is %" PRId64 ", but %s has %" PRId64, expert, set->name,
+                             set->experts);
     qk_weights *parts[QK_EXPERT_PARTS] = {0};
     qk_status status = QK_OK;
     for (int part = 0; part < QK_EXPERT_PARTS && status == QK_OK; part++)

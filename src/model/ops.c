@@ -71,7 +71,8 @@ static qk_status offer_with_experts(const listing *list, const qk_weights *form,
     if (role == QK_ROLE_GATE_UP_INTERLEAVED) stack.desc.flags |= QK_OP_GATE_INTERLEAVED;
     const bool in_layer = role == QK_ROLE_GATE_UP || role == QK_ROLE_GATE_UP_INTERLEAVED || role == QK_ROLE_DOWN;
     const qk_op_desc *desc = &stack.desc;
-    const bool fits = desc->experts >= 1 && desc->experts <= QK_MAX_EXPERTS && qk_shape_fits(desc->experts * desc->n, desc->k);
+    const bool fits =
+        desc->experts >= 1 && desc->experts <= QK_MAX_EXPERTS && qk_shape_fits(desc->experts * desc->n, desc->k);
     return in_layer && fits && !(desc->gate && desc->n % 2) ? offer(list, &stack, role, layer->name) : QK_OK;
 }
 

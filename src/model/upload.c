@@ -33,8 +33,8 @@ static qk_status upload(const qk_buffer *buffer, void *device, qk_stream stream)
 }
 
 /* `expert` is NULL for an op without experts. The bias goes last, once the op has accepted the expert's number. */
-static qk_status pack(const qk_weights *weights, qk_op *op, const int64_t *expert, void *packed, void *bias, void *scratch,
-                          qk_stream stream) {
+static qk_status pack(const qk_weights *weights, qk_op *op, const int64_t *expert, void *packed, void *bias,
+                      void *scratch, qk_stream stream) {
     QK_MODEL_REQUIRE(weights);
     QK_MODEL_REQUIRE(op);
     QK_MODEL_REQUIRE(packed);

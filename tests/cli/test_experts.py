@@ -30,7 +30,9 @@ class Experts(ToolTest):
         return [[*map(float, line.split())] for line in result.stdout.splitlines()]
 
     def write_mixtral(self, layers: dict[str, Stored]) -> Path:
-        return write_model(self.folder / "model", MIXTRAL | {"quantization_config": Layer(zero=8).settings()}, tensors_of(layers))
+        return write_model(
+            self.folder / "model", MIXTRAL | {"quantization_config": Layer(zero=8).settings()}, tensors_of(layers)
+        )
 
     def test_separate_experts_load_for_a_rank(self) -> None:
         layers: dict[str, Stored] = {

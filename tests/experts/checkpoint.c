@@ -41,7 +41,8 @@ static qk_status print_expert(const stack *of, int64_t expert) {
     const size_t bias_bytes = of->info.bias_bytes;
     QK_TRY(qk_dequantize_expert(of->op, expert, of->packed, QK_F32, of->dense, gpu.stream));
     QK_TRY(print_floats(of->dense, QK_F32, (size_t)(of->desc.n * of->desc.k) * sizeof(float)));
-    if (bias_bytes) QK_TRY(print_floats((char *)of->bias + (size_t)expert * bias_bytes, of->desc.bias_type, bias_bytes));
+    if (bias_bytes)
+        QK_TRY(print_floats((char *)of->bias + (size_t)expert * bias_bytes, of->desc.bias_type, bias_bytes));
     putchar('\n');
     return QK_OK;
 }

@@ -144,8 +144,9 @@ TEST(preparing_covers_a_layer) {
         OK(qk_op_prepare(ops[i], 2 * tokens));
         OK(qk_bank_create(&rig.gpu, ops[i], usual_format.layout, false, 1, &banks[i]));
     }
-    check_mixture(new_mixture(&(qk_mixture_desc){.first = &banks[0], .second = &banks[1], .tokens = tokens, .top_k = 2}),
-                  NULL, "prepared");
+    check_mixture(
+        new_mixture(&(qk_mixture_desc){.first = &banks[0], .second = &banks[1], .tokens = tokens, .top_k = 2}), NULL,
+        "prepared");
     assert_int_equal(counter(strict, QK_COUNTER_LATE_LOADS), 0);
     for (int i = 0; i < 2; i++) {
         qk_bank_free(&banks[i]);

@@ -13,7 +13,7 @@ extern struct rig {
     qk_target target;
     qk_backend backends[2]; /* the loops that the target has */
     int backend_count;
-    bool brief; /* few formats and small sizes */
+    bool brief;               /* few formats and small sizes */
     qk_sim_control simulator; /* if it is one */
 } rig;
 
@@ -44,8 +44,8 @@ void check_mixture(const qk_mixture *mixture, CUgraphExec graph, const char *wha
     F(tilings_and_splits)                                                                                              \
     F(idle_experts_are_not_read)                                                                                       \
     F(an_expert_unpacks)                                                                                               \
-    F(the_clamped_gate_has_its_values) \
-    F(batch_invariance) \
+    F(the_clamped_gate_has_its_values)                                                                                 \
+    F(batch_invariance)                                                                                                \
     F(formats_by_ids)                                                                                                  \
     F(top_k_1_to_8)                                                                                                    \
     F(layers_of_real_kinds)                                                                                            \

@@ -39,7 +39,7 @@ TEST(one_to_512_experts) {
 }
 
 TEST(empty_and_crowded_experts) {
-    static const int32_t routings[][6] = {{0, 35, 35, 35, 35, 35}, {0, 0, 0, 35, 35, 35}, {0, 0, 0, 0, 0, 35},
+    static const int32_t routings[][6] = {{0, 35, 35, 35, 35, 35}, {0, 0, 0, 35, 35, 35},  {0, 0, 0, 0, 0, 35},
                                           {0, 0, 0, 0, 0, 0},      {0, 8, 24, 24, 25, 34}, {3, 4, 5, 6, 7, 8}};
     for (int loop = 0; loop < rig.backend_count; loop++) {
         const qk_bank *bank = usual_bank(loop, 5);
@@ -61,16 +61,19 @@ TEST(padded_batches) {
 
 /* On the simulator any access outside a buffer is a fault. */
 TEST(bad_offsets_and_counts) {
-    static const int32_t offsets[][6] = {{0, 5, 20, 36, 1000, INT32_MAX}, {INT32_MIN, -1, 3, 9, 9, 12},
-                                         {35, 30, 20, 10, 5, 0},          {0, 35, 0, 35, 0, 35},
-                                         {0, 20, 10, 30, 25, 33},         {INT32_MAX, INT32_MIN, INT32_MAX, -1, 4, 2},
+    static const int32_t offsets[][6] = {{0, 5, 20, 36, 1000, INT32_MAX},
+                                         {INT32_MIN, -1, 3, 9, 9, 12},
+                                         {35, 30, 20, 10, 5, 0},
+                                         {0, 35, 0, 35, 0, 35},
+                                         {0, 20, 10, 30, 25, 33},
+                                         {INT32_MAX, INT32_MIN, INT32_MAX, -1, 4, 2},
                                          {20, 30, 5, 9, -7, 3}};
     static const int32_t counts[] = {8, -1, INT32_MAX, INT32_MIN, 3};
     qk_format reordered = usual_format;
     reordered.flags = QK_OP_ACT_ORDER;
     for (int i = 0; i <= rig.backend_count; i++) {
-        const qk_op_desc desc =
-            expert_desc(i < rig.backend_count ? &usual_format : &reordered, rig.backends[i % rig.backend_count], 5, N, K);
+        const qk_op_desc desc = expert_desc(i < rig.backend_count ? &usual_format : &reordered,
+                                            rig.backends[i % rig.backend_count], 5, N, K);
         const qk_bank *bank = new_bank(&desc, QK_LAYOUT_GPTQ, true);
         for (size_t j = 0; j < QK_COUNT_OF(offsets); j++)
             check_rows(bank, &(qk_bank_case){35, offsets[j], .awkward = j % 2}, "bad offsets");

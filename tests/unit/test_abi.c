@@ -195,6 +195,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(statuses),       cmocka_unit_test(constants),
                                        cmocka_unit_test(types),          cmocka_unit_test(layouts),
                                        cmocka_unit_test(roles),          cmocka_unit_test(model_struct_layouts),
-                                       cmocka_unit_test(struct_layouts), cmocka_unit_test(expert_struct_layouts), cmocka_unit_test(version)};
+                                       cmocka_unit_test(struct_layouts), cmocka_unit_test(expert_struct_layouts),
+                                       cmocka_unit_test(version)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -126,7 +126,8 @@ static bool routes_tokens(const char *label) {
     return strstr(label, "qk_group") || strstr(label, "_chunks") || strstr(label, "qk_combine");
 }
 
-/* The sample has the commonest format whole for wgmma, the kernels that route tokens, every format in both loops, and most kernels of every card. */
+/* The sample has the commonest format whole for wgmma, the kernels that route tokens, every format in both loops, and
+ * most kernels of every card. */
 static bool is_picked(size_t card, size_t format, const job *work) {
     char label[256];
     snprintf(label, sizeof label, "%s %s", work->card->target, qk_op_kernel_name(work->op, work->kernel));
