@@ -51,6 +51,8 @@ void qk_bank_free(qk_bank *bank) {
     *bank = (qk_bank){0};
 }
 
+int qk_bank_layer_of(const qk_bank *bank, int64_t expert) { return (int)(expert % bank->layer_count); }
+
 qk_status qk_bank_create_input(const qk_bank *bank, int64_t rows, int64_t gap, qk_matrix *x, qk_matrix *x_scales) {
     const qk_problem *problem = qk_op_problem(bank->op);
     const int64_t stride = qk_round_up(problem->k + gap, 16 / (int64_t)qk_type_bytes(problem->activation));

@@ -24,6 +24,8 @@ typedef struct qk_bank {
 qk_status qk_bank_create(const qk_gpu *gpu, qk_op *op, qk_layout layout, bool bias, uint64_t seed, qk_bank *bank);
 void qk_bank_free(qk_bank *bank);
 
+int qk_bank_layer_of(const qk_bank *bank, int64_t expert);
+
 /* The tensors of one product. The scales and the residual may have no data. */
 typedef struct qk_operands {
     const qk_matrix *x, *x_scales, *residual, *y;

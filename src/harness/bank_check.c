@@ -79,7 +79,7 @@ qk_status qk_bank_check(const qk_bank *bank, const qk_bank_case *given, qk_verdi
 
 static qk_status judge_dense_row(const qk_bank *bank, int64_t expert, const qk_matrix *dense, int64_t row,
                                  qk_verdict *verdict) {
-    const qk_source source = qk_layer_source(&bank->layers[expert % bank->layer_count]);
+    const qk_source source = qk_layer_source(&bank->layers[qk_bank_layer_of(bank, expert)]);
     double *weights = calloc((size_t)dense->columns, sizeof *weights);
     if (!weights) return QK_FAIL_MEMORY();
     qk_image image;

@@ -48,7 +48,7 @@ static void sort_rows(judging *work) {
         work->starts[layer] = count;
         for (int64_t i = 0; i < work->row_count; i++) {
             const int64_t row = qk_sample(i, work->row_count, work->operands->y->rows), expert = work->row_experts[row];
-            if ((expert < 0 ? layers : expert % layers) == layer) work->rows[count++] = row;
+            if ((expert < 0 ? layers : qk_bank_layer_of(work->bank, expert)) == layer) work->rows[count++] = row;
         }
     }
 }

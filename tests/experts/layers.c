@@ -10,8 +10,8 @@ enum { HIDDEN = 136, WIDTH = 144, EXPERTS = 9 };
 typedef struct layer_case {
     qk_format format; /* of the first product; down is the same without a gate */
     qk_backend backend;
-    int64_t experts, n, k;
     bool has_down;
+    int64_t experts, n, k;
     qk_mixture_desc routing; /* without its banks */
 } layer_case;
 
@@ -54,10 +54,11 @@ static void check_cases(const layer_case *cases, int count) {
 static layer_case usual_layer(int loop, int64_t tokens, int64_t top_k) {
     layer_case layer = {usual_format,
                         rig.backends[loop % rig.backend_count],
+                        true,
                         EXPERTS,
                         2 * (int64_t)WIDTH,
                         HIDDEN,
-                        true,
+
                         {.tokens = tokens, .top_k = top_k, .weight_type = QK_F32, .seed = 1}};
     layer.format.gate = QK_GATE_SILU;
     return layer;
@@ -79,7 +80,7 @@ TEST(formats_by_ids) {
                                              .awkward = count % 2 == 0,
                                              .seed = (uint64_t)i};
             cases[count] =
-                (layer_case){*format, rig.backends[count % rig.backend_count], 5, WIDTH, 512, false, routing};
+                (layer_case){*format, rig.backends[count % rig.backend_count], false, 5, WIDTH, 512, routing};
             count++;
         }
     }
@@ -194,10 +195,11 @@ TEST(grouping_many_tokens) {
     for (size_t i = 0; i < (rig.brief ? 3 : QK_COUNT_OF(sizes)); i++) {
         const layer_case layer = {usual_format,
                                   rig.backends[0],
+                                  false,
                                   sizes[i][2],
                                   8,
                                   rig.brief ? 136 : 1160,
-                                  false,
+
                                   {.tokens = sizes[i][0],
                                    .top_k = sizes[i][1],
                                    .routing_flags = i % 2 ? QK_ROUTING_INT64_IDS : 0,

@@ -73,7 +73,7 @@ TEST(bad_offsets_and_counts) {
     reordered.flags = QK_OP_ACT_ORDER;
     for (int i = 0; i <= rig.backend_count; i++) {
         const qk_op_desc desc = expert_desc(i < rig.backend_count ? &usual_format : &reordered,
-                                            rig.backends[i % rig.backend_count], 5, N, K);
+                                            rig.backends[i < rig.backend_count ? i : 0], 5, N, K);
         const qk_bank *bank = new_bank(&desc, QK_LAYOUT_GPTQ, true);
         for (size_t j = 0; j < QK_COUNT_OF(offsets); j++)
             check_rows(bank, &(qk_bank_case){35, offsets[j], .awkward = j % 2}, "bad offsets");
