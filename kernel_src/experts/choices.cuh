@@ -3,25 +3,30 @@
 #include "element.cuh"
 #include "experts/arguments.h"
 
+// An id that does not exist, or that needs more than 32 bits, becomes -1.
+template <class Id, int COUNT> DEVICE void read_ids(const qk_group_arguments &arguments, int first, u32 (&ids)[COUNT]) {
+    const char *start = arguments.ids + (i64)first * (i64)sizeof(Id);
+    const int left = arguments.choices - first;
+    Id given[COUNT];
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) given[i] = i * WARP < left ? global_load<Id>(start + sizeof(Id) * WARP * i) : ~0U;
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) ids[i] = given[i] == (u32)given[i] ? (u32)given[i] : ~0U;
+}
+
 // The experts of COUNT choices that are WARP apart, with all their loads in flight together. One that is skipped or
 // does not exist gets E.
 template <int COUNT> DEVICE void read_experts(const qk_group_arguments &arguments, int first, int (&experts)[COUNT]) {
-    u32 ids[COUNT], high_words[COUNT];
-#pragma unroll
-    for (int i = 0; i < COUNT; i++) {
-        const bool exists = first + i * WARP < arguments.choices;
-        const char *id = arguments.ids + (i64)(first + i * WARP) * arguments.id_bytes;
-        ids[i] = exists ? global_load<u32>(id) : ~0U;
-        high_words[i] = exists && arguments.id_bytes == 8 ? global_load<u32>(id + 4) : 0;
-    }
+    u32 ids[COUNT];
+    if (arguments.id_bytes == 8) read_ids<u64>(arguments, first, ids);
+    else read_ids<u32>(arguments, first, ids);
     if (arguments.map) {
 #pragma unroll
         for (int i = 0; i < COUNT; i++)
             ids[i] = ids[i] < (u32)arguments.map_size ? global_load<u32>(arguments.map + (i64)ids[i] * 4) : ~0U;
     }
 #pragma unroll
-    for (int i = 0; i < COUNT; i++)
-        experts[i] = high_words[i] == 0 && ids[i] < (u32)arguments.experts ? (int)ids[i] : arguments.experts;
+    for (int i = 0; i < COUNT; i++) experts[i] = ids[i] < (u32)arguments.experts ? (int)ids[i] : arguments.experts;
 }
 
 DEVICE int expert_of(const qk_group_arguments &arguments, int choice) {

@@ -98,7 +98,7 @@ DEVICE void move_piece(const qk_group_arguments &arguments, int choice, int inde
     if (index == 0) copy_rest(arguments, from, place, weight[0], lane);
 }
 
-KERNEL(qk_group_arguments, QK_ROW_THREADS, 6) {
+KERNEL(qk_group_arguments, QK_ROW_THREADS, 8) {
     const u32 warp = block_index() * (QK_ROW_THREADS / WARP) + thread_index() / WARP, pieces = arguments.pieces;
     const int lane = thread_index() % WARP;
     let_next_kernel_start();
