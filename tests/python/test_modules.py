@@ -2,11 +2,17 @@
 
 import copy
 import io
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from support import DEVICE, assert_rounded_from, error_bound, exact_linear, needs_gpu, relative_error, signs
 
+import qkiln
 import qkiln.torch as qt
 
 
@@ -38,6 +44,24 @@ def test_formats_from_dense_and_through_a_state_dict(name, changes, step):
     twin.load_state_dict({key: tensor.cpu() for key, tensor in state.items()})
     assert torch.equal(twin.dequantize(), layer.dequantize())
     assert torch.equal(twin.bias.cpu(), dense.bias)
+
+
+VECTORS = Path(os.environ.get("QKILN_VECTORS", "no-vectors"))
+
+
+@pytest.mark.parametrize("folder", sorted(VECTORS.glob("*-*")), ids=lambda folder: folder.name)
+def test_real_layers_survive_a_state_dict(folder, tmp_path):
+    path, expected = next(folder.glob("*.gguf"), folder), tmp_path / "expected.safetensors"
+    checkpoint = qkiln.Checkpoint(path)
+    name = checkpoint.layers[0].name
+    layer = qt.Linear.from_weights(checkpoint.read(name))
+    subprocess.run([sys.executable, "-m", "qkiln", "dequant", path, "--layer", name, "-o", expected], check=True)
+    assert torch.equal(saved_and_loaded(layer)[0].dequantize().cpu(), load_file(expected)["weight"])
+
+
+def test_a_new_layer_is_zeros_and_can_be_saved():
+    layer, _ = saved_and_loaded(qt.Linear(qt.Spec(72, 256, zeros="int", act_order=True)))
+    assert not layer.dequantize().any()
 
 
 def test_tables_and_two_level_scales_are_saved():

@@ -50,7 +50,7 @@ def assert_as_close_as_fp16(model, dense):
     ("kind", "method", "count"),
     [
         *[("llama", "gptq", 8), ("llama", "fp8", 8), ("gpt2", "gptq", 4), ("llava", "fp8", 12)],
-        *[("mixtral", "gptq", 7), ("qwen3_moe", "gptq", 7), ("gpt_oss", "mxfp4", 2), ("llama4_text", "fp8", 10)],
+        *[("mixtral", "gptq", 7), ("qwen3_moe", "fp8", 7), ("gpt_oss", "mxfp4", 2), ("llama4_text", "fp8", 10)],
     ],
 )
 def test_load(tmp_path, kind, method, count):
@@ -102,6 +102,20 @@ def test_load_refuses_what_would_not_be_the_model(tmp_path):
     (quantised / "model.safetensors").unlink()
     with pytest.raises(FileNotFoundError, match=r"no \.safetensors"):
         qkiln.load(quantised)
+
+
+def test_load_refuses_codes_that_it_would_not_run(tmp_path):
+    quantised, _ = save_both(tiny("llama"), "fp8", tmp_path)
+    tensors = {name: tensor.clone() for name, tensor in load_file(quantised / "model.safetensors").items()}
+    embedding = tensors["model.embed_tokens.weight"].to(torch.float8_e4m3fn)
+    extras = {
+        "is a Embedding": {"model.embed_tokens.weight": embedding, "model.embed_tokens.weight_scale": torch.ones(1)},
+        "experts.down_proj cannot run": {"model.layers.0.mlp.experts.down_proj": embedding.view(2, 48, 64)},
+    }
+    for message, extra in extras.items():
+        save_file(tensors | extra, quantised / "model.safetensors")
+        with pytest.raises(qkiln.UnsupportedError, match=message):
+            qkiln.load(quantised)
 
 
 def test_siblings_fuse_and_take_a_gate(tmp_path):

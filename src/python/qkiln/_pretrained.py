@@ -1,6 +1,7 @@
 """Has transformers build a model and load its dense tensors, with gaps where the quantised layers go."""
 
 import re
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -20,27 +21,34 @@ from ._errors import UnsupportedError
 Places = dict[str, list[LayerInfo]]
 
 
-def _module_name(name: str, prefix: str, modules: dict[str, torch.nn.Module]) -> str | None:
+def _spelling_in(names: Container[str], name: str, prefix: str) -> str | None:
     """A checkpoint may be of the bare model, or of one with a head."""
     spellings = (name, f"{prefix}.{name}", name.removeprefix(f"{prefix}."))
-    return next((spelling for spelling in spellings if spelling in modules), None)
+    return next((spelling for spelling in spellings if spelling in names), None)
+
+
+def _renamed(key: str, rules: list[Any]) -> str:
+    for rule in rules:
+        key = rule.rename_source_key(key)[0]
+    return key
 
 
 def _find_places(model: transformers.PreTrainedModel, checkpoint: Checkpoint) -> Places:
-    renamings = [rule for rule in get_model_conversion_mapping(model) if isinstance(rule, WeightRenaming)]
-    modules, prefix = dict(model.named_modules()), model.base_model_prefix
+    rules = get_model_conversion_mapping(model)
+    renamings = [rule for rule in rules if isinstance(rule, WeightRenaming)]
+    converters = [rule for rule in rules if not isinstance(rule, WeightRenaming)]
+    modules, parameters, prefix = dict(model.named_modules()), dict(model.named_parameters()), model.base_model_prefix
     places: Places = {}
     for layer in checkpoint.layers:
-        key = f"{layer.name}.weight"
-        for rule in renamings:
-            key = rule.rename_source_key(key)[0]
-        key = key.removesuffix(".weight")
-        name = _module_name(key, prefix, modules)
+        key = _renamed(f"{layer.name}.weight", renamings)
+        name = _spelling_in(modules, key.removesuffix(".weight"), prefix)
         if name is None and layer.expert is not None:
-            name = _module_name(key.rpartition(f".{layer.expert}.")[0], prefix, modules)
+            name = _spelling_in(modules, key.rpartition(f".{layer.expert}.")[0], prefix)
         if name is not None:
             _check_place(modules[name], name, layer)
             places.setdefault(name, []).append(layer)
+        elif target := _spelling_in(parameters, _renamed(key, converters), prefix):
+            raise UnsupportedError(f"{layer.name} is quantised, but transformers would rearrange it into {target}")
     return places
 
 
@@ -99,27 +107,26 @@ def _dense_config(folder: Path, checkpoint: Checkpoint) -> transformers.Pretrain
     return config
 
 
+def _refuse_skipped_codes(folder: Path, checkpoint: Checkpoint) -> None:
+    """transformers would cast them, and take them for weights."""
+    for name, reason in checkpoint.skipped.items():
+        is_other_data = reason.startswith("not a linear layer") and "(F8" not in reason and ".experts." not in name
+        if not reason.startswith("not quantised") and not is_other_data:
+            raise UnsupportedError(f"{folder}: {name} cannot run: {reason}")
+
+
 def load_dense_parts(
     folder: Path, checkpoint: Checkpoint, dtype: torch.dtype
 ) -> tuple[transformers.PreTrainedModel, Places]:
     """The model is on the CPU, and the modules at those places have no parameters."""
+    _refuse_skipped_codes(folder, checkpoint)
     config = _dense_config(folder, checkpoint)
     names = [name for name in config.architectures or () if hasattr(transformers, name)]
     kind = getattr(transformers, names[0] if names else "AutoModelForCausalLM")
     model, report = kind.from_pretrained(
         folder, config=config, dtype=dtype, quantization_config=_Config(str(folder)), output_loading_info=True
     )
-    _refuse_gaps(folder, checkpoint, sorted(report["missing_keys"]))
+    # transformers has made these up.
+    if missing := sorted(report["missing_keys"]):
+        raise UnsupportedError(f"{folder}: it lacks {len(missing)} of the model's tensors: {', '.join(missing[:3])}")
     return model, model.hf_quantizer.places
-
-
-def _refuse_gaps(folder: Path, checkpoint: Checkpoint, missing: list[str]) -> None:
-    """transformers would make up a missing tensor, and would cast the codes of a layer that we skip."""
-    for name, reason in checkpoint.skipped.items():
-        is_other_data = reason.startswith("not a linear layer") and "(F8" not in reason and ".experts." not in name
-        if not reason.startswith("not quantised") and not is_other_data:
-            raise UnsupportedError(f"{folder}: {name} cannot run: {reason}")
-    if missing:
-        raise UnsupportedError(
-            f"{folder}: the checkpoint lacks {len(missing)} of the model's tensors: {missing[0]}, ..."
-        )

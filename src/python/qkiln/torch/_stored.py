@@ -29,6 +29,17 @@ def _format_of(spec: Spec) -> str:
     return json.dumps({name: getattr(spec, name) for name in _FORMAT_FIELDS})
 
 
+def _kept_of(spec: Spec, g_idx: Tensor | None, scale_offset: float) -> dict[str, Tensor]:
+    """What unpacking a matrix does not give back."""
+    kept = {}
+    if spec.act_order:
+        order = _weights.plain_order(spec) if g_idx is None else g_idx
+        kept["g_idx"] = order.to("cpu", torch.int32, copy=True)
+    if spec.scale_type == "lut8":
+        kept["scale_offset"] = torch.tensor(scale_offset, dtype=torch.float32, device="cpu")
+    return kept
+
+
 def _narrow_codes(codes: Tensor, bits: int) -> Tensor:
     """From a byte each to a stream for each row, lowest bits first. Eight codes fill `bits` bytes."""
     eights = codes.unflatten(-1, (-1, 8))
@@ -68,8 +79,7 @@ class QuantizedWeights(torch.nn.Module):
         # Its bits, so that a cast of the model does not round it.
         one = packed.new_ones(1, dtype=torch.float32).view(torch.int32)
         self.register_buffer("x_scale_bits", one if spec.x_scales == "tensor" else None)
-        # What unpacking does not give back, for each matrix.
-        self._unpacked: list[dict[str, Tensor]] = [{} for _ in range(spec.experts or 1)]
+        self._kept = [_kept_of(spec, None, 0) for _ in range(spec.experts or 1)]
 
     @property
     def dtype(self) -> torch.dtype:
@@ -106,11 +116,7 @@ class QuantizedWeights(torch.nn.Module):
     def assign(self, source: Source, bias: Tensor | None = None, *, expert: int | None = None) -> None:
         """Packs one matrix in place, from tensors on any device. A bias is copied into the module's."""
         _weights.pack(self.spec, source.to(self.packed.device), out=self.packed, expert=expert)
-        kept = self._unpacked[expert or 0]
-        if self.spec.act_order and source.g_idx is not None:
-            kept["g_idx"] = source.g_idx.to("cpu", torch.int32, copy=True)
-        if self.spec.scale_type == "lut8":
-            kept["scale_offset"] = torch.tensor(source.scale_offset, dtype=torch.float32, device="cpu")
+        self._kept[expert or 0] = _kept_of(self.spec, source.g_idx, source.scale_offset)
         if bias is not None:
             _tensors.expect("bias", bias, bias.device, _cuda.FLOATS, (self.spec.n,))
             if self.bias is None:
@@ -133,7 +139,7 @@ class QuantizedWeights(torch.nn.Module):
 
     def _public_tensors(self) -> dict[str, Tensor]:
         packed, matrices = self.packed.to(_cuda.nearest_gpu(self.packed.device)), []
-        for expert, kept in zip(self._experts(), self._unpacked, strict=True):
+        for expert, kept in zip(self._experts(), self._kept, strict=True):
             plain = _weights.unpack(self.spec, packed, expert=expert)
             plain.codes = _narrow_codes(plain.codes, self.spec.bits)
             matrices.append({name: tensor.to(self.packed.device) for name, tensor in (plain.tensors() | kept).items()})
@@ -143,8 +149,7 @@ class QuantizedWeights(torch.nn.Module):
         return tensors | {"format": torch.tensor([*_format_of(self.spec).encode()], dtype=torch.uint8, device="cpu")}
 
     def _public_names(self) -> list[str]:
-        kept = ["g_idx"] * self.spec.act_order + ["scale_offset"] * (self.spec.scale_type == "lut8")
-        return [*source_forms(self.spec, "plain"), *kept, "format"]
+        return [*source_forms(self.spec, "plain"), *self._kept[0], "format"]
 
     def _assign_public(self, tensors: dict[str, Tensor]) -> None:
         saved = bytes(tensors.pop("format").tolist()).decode(errors="replace")

@@ -69,6 +69,10 @@ def _check_form(name: str, tensor: Tensor | None, form: Form, layout: str) -> No
         raise ValueError(f"{name} is {tensor.dtype} {list(tensor.shape)}, but must be {wanted}")
 
 
+def plain_order(spec: Spec) -> Tensor:
+    return torch.arange(spec.k, device="cpu") // (spec.k if spec.group_size == -1 else spec.group_size)
+
+
 def _host_order(spec: Spec, g_idx: Tensor | None) -> Tensor | None:
     if g_idx is None:
         if spec.act_order:
@@ -76,8 +80,7 @@ def _host_order(spec: Spec, g_idx: Tensor | None) -> Tensor | None:
         return None
     _tensors.expect("g_idx", g_idx, g_idx.device, (torch.int32, torch.int64), (spec.k,))
     order = g_idx.cpu().clamp(-1, 2**31 - 1).int().contiguous()
-    plain = torch.arange(spec.k, device="cpu") // (spec.k if spec.group_size == -1 else spec.group_size)
-    if not spec.act_order and (order != plain).any():
+    if not spec.act_order and (order != plain_order(spec)).any():
         raise ValueError("g_idx reorders K, so the spec must have act_order=True")
     return order
 
