@@ -82,6 +82,7 @@ class _Quantizer(HfQuantizer):
             _mixtures.hollow(model.get_submodule(name))
         # transformers would list each of their tensors as unexpected.
         ends = {layer.name.rpartition(".")[2] for layers in self.places.values() for layer in layers}
+        ends |= {name.rpartition(".")[2] for name in self.places}
         ours = rf"(^|\.)({'|'.join(map(re.escape, sorted(ends)))})[._]"
         model._keys_to_ignore_on_load_unexpected = {*(model._keys_to_ignore_on_load_unexpected or ()), ours}
 

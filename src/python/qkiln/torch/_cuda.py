@@ -96,7 +96,8 @@ def op_for(
         expect_dtype("the output", output, (*FLOATS, torch.int32))
     if bias:
         expect_dtype("bias", bias, FLOATS)
-    return Op(context(device), spec, TYPE_NAMES[x], output and TYPE_NAMES[output], bias and TYPE_NAMES[bias])
+    output_type, bias_type = (TYPE_NAMES[dtype] if dtype else None for dtype in (output, bias))
+    return Op(context(device), spec, TYPE_NAMES[x], output_type, bias_type)
 
 
 def op_in_model(

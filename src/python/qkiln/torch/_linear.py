@@ -86,7 +86,8 @@ class Linear(QuantizedWeights):
     ) -> "Linear":
         """Rounds a module, or an [N,K] matrix and `bias`, to the format `Spec.of(name, n, k, **changes)`."""
         if isinstance(dense, torch.nn.Linear):
-            dense, bias = dense.weight, dense.bias if bias is None else bias
+            bias = dense.bias if bias is None else bias
+            dense = dense.weight
         if not isinstance(dense, Tensor) or dense.dim() != 2:
             raise TypeError("dense must be a torch.nn.Linear or an [N,K] tensor")
         device = _cuda.nearest_gpu(dense.device) if device is None else _cuda.gpu(device)
