@@ -36,5 +36,5 @@ check from-wheel
 from-wheel/bin/pytest -q -p no:cacheprovider source/tests/python/test_binding.py
 
 python3 -m venv from-git
-from-git/bin/pip install "qkiln[cu13] @ git+file://$work/source"
+from-git/bin/pip install "git+file://$work/source" "nvidia-cuda-nvrtc==13.*"
 check from-git
