@@ -38,6 +38,7 @@ typedef struct qk_expert_rows {
     const char *bounds; /* int32: E + 1 offsets; or for a padded batch E counts, or NULL if all its rows count */
     int experts;
     int padded_rows; /* of each expert in a padded batch, where M is E times this; else 0 */
+    int settled;     /* the kernel that wrote the bounds ends before this one can start */
 } qk_expert_rows;
 
 /* For n below 2^31, n / value is n * multiplier >> shift. A real division would hold up every block's first load. */

@@ -35,7 +35,7 @@ DEVICE int expert_of_row(const qk_expert_rows &rows, int m, int row, int lane) {
 }
 
 // Each expert's rows are cut into tiles of HEIGHT, and the tiles are numbered in order. Returns the span from a
-// tile's first row to its expert's last. A whole warp calls it, after wait_for_earlier_kernels.
+// tile's first row to its expert's last. A whole warp calls it.
 template <int HEIGHT> DEVICE ExpertSpan find_expert_tile(const qk_expert_rows &rows, int m, int tile, int lane) {
     constexpr int EACH = 4;
     const auto tiles_of = [](ExpertSpan span) { return (span.end - span.first + HEIGHT - 1) / HEIGHT; };

@@ -41,7 +41,7 @@ struct BlockPlace {
 // Weights do not depend on earlier kernels, so a block that may have to wait for those loads weights first. In any
 // other block that would only put the first tile of x behind them all.
 DEVICE bool starts_early(const qk_matmul_arguments &arguments) {
-    return !EXPERTS && block_index() < (u32)arguments.early_blocks;
+    return (!EXPERTS || arguments.expert_rows.settled) && block_index() < (u32)arguments.early_blocks;
 }
 
 DEVICE void move_to_expert(qk_matmul_arguments &arguments, int expert) {
@@ -61,10 +61,11 @@ template <class Work> DEVICE void with_block_place(const qk_matmul_arguments &ar
     BlockPlace place(arguments, block);
     qk_matmul_arguments own = arguments;
     if constexpr (EXPERTS) {
-        wait_for_earlier_kernels();
+        if (starts_early(arguments)) drop_cached_lines();
+        else wait_for_earlier_kernels();
         const ExpertSpan span =
             find_expert_tile<TOKENS>(arguments.expert_rows, arguments.m, place.m_tile, thread_index() & (WARP - 1));
-        if (span.first == span.end) return;
+        if (span.first == span.end) return wait_for_earlier_kernels();
         move_to_expert(own, span.expert);
         place.token = span.first;
         own.output.m = smaller(span.first + TOKENS, span.end);

@@ -138,10 +138,13 @@ struct Strip {
         }
     }
 
+    DEVICE float shared_scale(int run, int c) const {
+        return float_from_bits(from_quad(bits_of(own_group.scale(0, c)), run));
+    }
+
     // What the sums of a run must be multiplied by.
     DEVICE RunScales run_scales(int run) const {
-        const auto shared = [&](int c) { return float_from_bits(from_quad(bits_of(own_group.scale(0, c)), run)); };
-        if constexpr (SHARE_SCALES) return {{shared(0), shared(1)}};
+        if constexpr (SHARE_SCALES) return {{shared_scale(run, 0), shared_scale(run, 1)}};
         else return {{groups.scale(run, 0), groups.scale(run, 1)}};
     }
 

@@ -17,10 +17,9 @@ typedef struct qk_gemv_rows {
     int type;
 } qk_gemv_rows;
 
-/* Keeps memory busy between two launches, and between a block's steps. It changes no result. */
+/* Keeps memory busy between two launches. It changes no result. */
 typedef struct qk_gemv_pace {
     int early_blocks, early_steps; /* the first blocks prefetch their first steps while earlier kernels end */
-    int steps_ahead;               /* each step prefetches the one so much later; 0 for none */
     int closing_steps;             /* the next kernel may start when each block has so many left; at least 1 */
 } qk_gemv_pace;
 

@@ -98,7 +98,6 @@ struct Tiles {
             load_tile(rows);
             const Elements x_elements =
                 arguments.x_aligned && k_left >= TILE ? global_load<Elements>(x) : load_singly(x, k_left);
-            if (arguments.pace.steps_ahead) prefetch(tile, arguments.pace.steps_ahead);
             let_next_kernel_start_if_closing();
 #pragma unroll
             for (int row = 0; row < TILE; row++) add_row(sums, row, rows[row], x_elements);

@@ -11,3 +11,6 @@ DEVICE void let_next_kernel_start() {
 DEVICE void wait_for_earlier_kernels() {
     if constexpr (__CUDA_ARCH__ >= 900) asm volatile("griddepcontrol.wait;" ::: "memory");
 }
+
+// For a thread that has not waited, and reads what a kernel wrote that is known to have ended.
+DEVICE void drop_cached_lines() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }

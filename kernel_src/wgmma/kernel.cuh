@@ -40,15 +40,14 @@ struct Block {
     }
 
     template <class Work> DEVICE void for_each_place(const qk_matmul_arguments &arguments, Work work) {
-        u32 block = block_index();
 #pragma unroll 1
-        do {
+        for (u32 block = block_index();; block += block_count()) {
             with_block_place(arguments, block, [&](const qk_matmul_arguments &own, const BlockPlace &place) {
                 work(own, place);
                 started = true;
             });
-            block += block_count();
-        } while (QK_PERSISTENT && block < arguments.order.places);
+            if (!QK_PERSISTENT || block + block_count() >= arguments.order.places) break;
+        }
     }
 
     DEVICE void produce(const qk_matmul_arguments &arguments, const BlockPlace &place) {

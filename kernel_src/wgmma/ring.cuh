@@ -80,15 +80,14 @@ struct Producer {
 
     // Other rows of the stage are left as they are: they reach only sums that are never stored.
     DEVICE void load_x(int step, int stage) const {
-        int row = 0;
 #pragma unroll 1
-        do {
+        for (int row = 0;; row += arguments.box_tokens) {
 #pragma unroll
             for (int slab = 0; slab < SLABS; slab++)
                 tensor_copy(ring.x(stage) + slab * SLAB_BYTES + row * (X_ROW_BYTES / SLABS), x_map,
                             (place.k_tile + step) * QK_TILE_K + slab * SLAB_K, place.token + row, ring.full(stage));
-            row += arguments.box_tokens;
-        } while (EXPERTS && row < rows);
+            if (!EXPERTS || row + arguments.box_tokens >= rows) break;
+        }
     }
 
     // Returns the steps that it loaded.

@@ -7,96 +7,136 @@
 
 #include <math.h>
 
-/* Microseconds on an H100. A step is 128 of K for a block's warps, and a fragment 16 channels by 8 tokens. */
+/* Microseconds, fitted to sweeps on an H100 so that they rank plans well. A step is 128 of K for a block's warps, and a
+ * fragment 16 channels by 8 tokens. */
 typedef struct costs {
-    double block, store; /* for each block, and each fragment that it stores */
-    double split, part;  /* the same, more, where blocks share K */
-    double finish;       /* a second launch that adds the parts */
+    double start, block; /* for the launch, and for each later block in one place */
+    double store;        /* for each fragment */
+    double split, part;  /* more for the launch, and for each fragment, where blocks share K */
     /* What a step takes from its SM: for each strip, each strip and token, each token, and each KiB of weights. */
     double decode, tensor, x_load, weight_load;
-    /* What it takes a warp alone: for the step, each of its strips, and each strip and token. */
-    double step, strip, strip_token;
-    double memory_latency;
-    double crowding; /* how far an SM's spare places fill up; see blocks_on_busiest_sm */
-    double bytes;    /* from memory in a microsecond */
+    /* What it takes a warp alone: for the step, each of its strips, each strip and token, and a trip to memory. */
+    double step, strip, strip_token, latency;
+    double crowding, uneven; /* see load_of_busiest_sm */
 } costs;
 
-static const costs wgmma_costs = {.block = 1.0,
-                                  .store = 0.012,
-                                  .split = 0.56,
-                                  .part = 0.026,
-                                  .decode = 0.036,
-                                  .tensor = 0.00065,
-                                  .x_load = 0.001,
-                                  .weight_load = 0.007,
-                                  .step = 0.11,
-                                  .strip = 0.13,
-                                  .strip_token = 0.00029,
-                                  .memory_latency = 0.79,
-                                  .crowding = 0.57,
-                                  .bytes = 4.3e6};
-static const costs mma_costs = {.block = 1.3,
-                                .store = 0.018,
-                                .part = 0.02,
-                                .finish = 2.0,
-                                .decode = 0.032,
-                                .tensor = 0.0011,
-                                .x_load = 0.004,
-                                .weight_load = 0.016,
-                                .step = 0.1,
-                                .strip = 0.12,
-                                .strip_token = 0.0022,
-                                .memory_latency = 0.8,
-                                .bytes = 3.5e6};
+static const costs wgmma_costs = {.start = 2.2,
+                                  .block = 2.6,
+                                  .store = 0.0039,
+                                  .split = 0.24,
+                                  .part = 0.028,
+                                  .decode = 0.033,
+                                  .tensor = 0.00059,
+                                  .x_load = 0.00097,
+                                  .weight_load = 0.033,
+                                  .step = 0.13,
+                                  .strip = 0.07,
+                                  .strip_token = 0.00014,
+                                  .latency = 0.83,
+                                  .crowding = 0.22,
+                                  .uneven = 0.69};
+static const costs mma_costs = {.start = 0.59,
+                                .block = 0.98,
+                                .store = 0.047,
+                                .split = 1.3,
+                                .part = 0.069,
+                                .decode = 0.054,
+                                .tensor = 0.001,
+                                .x_load = 0.0037,
+                                .weight_load = 0.014,
+                                .step = 0.066,
+                                .strip = 0.055,
+                                .strip_token = 0.00098,
+                                .latency = 0.31,
+                                .crowding = 0.12,
+                                .uneven = 0.82};
+static const double BYTES_A_MICROSECOND = 4.4e6, FINDING_AN_EXPERT = 1.1;
+/* A cluster stays within one GPC, so those of more than two blocks leave some SMs, and some places, unused. */
+static const double SMS_FOR_CLUSTERS = 0.89, PLACES_LOST_A_RANK = 1.6;
 
 /* Two limits that are near each other cost more than either. */
-static double slower(double a, double b) { return cbrt(a * a * a + b * b * b); }
+static double slower(double a, double b) { return sqrt(sqrt(a * a * a * a + b * b * b * b)); }
 
 /* Instructions for a strip's tile, against those of 4-bit integers in groups of 128. */
 static double decoding_effort(const qk_problem *problem, const qk_packing *packing, const qk_tiling *tiling) {
     const int bits = qk_type_bits(packing->code), registers = 16 * packing->x_bytes;
     double each = bits == 8 ? 1.5 : 2.25;
     if (packing->x_bytes == 1) each = bits == 8 ? 0 : problem->activation == QK_E4M3 ? 8 : 3.5;
-    else if (qk_type_is_table(packing->code)) each = bits == 8 ? 7 : 3;
+    else if (qk_type_is_table(packing->code)) each = bits == 8 ? 5 : bits == 4 ? 2 : 3;
+    else if (packing->code == QK_E2M1) each = tiling->scale_on_sums ? 2.25 : 3.25;
     else if (qk_type_is_small_float(packing->code) && bits < 8) each = 5;
     if (packing->x_bytes == 2 && packing->tile_groups && !tiling->scale_on_sums) each += 1;
     const double for_sums = tiling->scale_on_sums ? (double)qk_max(packing->tile_groups, 1) * tiling->tokens / 2 : 0;
-    return (30 + registers * each + for_sums + packing->group_bytes / 8.0) / 138;
+    const double for_scales = packing->group_bytes / 8.0 + (packing->scale_type == QK_LUT8 ? 50 : 0);
+    return (30 + registers * each + for_sums + for_scales) / 138;
 }
 
-/* With dependent launch, blocks go to whichever SMs the previous kernel leaves first, and fill those up. So a launch
- * that leaves places spare is uneven. */
-static double blocks_on_busiest_sm(const costs *cost, int64_t blocks, int64_t sms, int64_t places) {
-    const int64_t even = qk_ceil_div(blocks, sms);
-    return (double)even + cost->crowding * (double)(qk_min(places, 3 * even) - even);
+/* What a launch is likely to hold, if every expert is as likely to be chosen. */
+typedef struct workload {
+    double matrices, row_tiles, tile_tokens;
+} workload;
+
+static workload workload_of(const qk_problem *problem, const qk_tiling *tiling, int64_t m) {
+    if (!problem->experts)
+        return (workload){1, (double)qk_block_rows(problem, tiling, m), qk_box_tokens(problem, tiling, m)};
+    const double experts = (double)problem->experts, mean = (double)m / experts, spread = sqrt(2 * mean);
+    const double touched = 1 - exp(-mean);
+    const int64_t surely = (int64_t)(fmax(mean - 3 * spread, 0) / tiling->tokens);
+    double tiles = touched + (double)surely;
+    for (int64_t full = (surely + 1) * tiling->tokens; (double)full < mean + 3 * spread; full += tiling->tokens)
+        tiles += erfc(((double)full + 0.5 - mean) / spread) / 2;
+    return (workload){ceil(touched * experts - 0.1), fmin(ceil(tiles * experts - 0.1), (double)m), tiling->tokens};
+}
+
+typedef struct step_times {
+    double of_sm, alone;
+} step_times;
+
+static step_times time_step(const costs *cost, const qk_problem *problem, const qk_packing *packing,
+                            const qk_plan *plan, double tile_tokens) {
+    const qk_tiling *tiling = &plan->tiling;
+    const double strips = tiling->strips * tiling->n_warps, tokens = tiling->tokens * packing->x_bytes / 2.0;
+    const double effort = decoding_effort(problem, packing, tiling);
+    const double computing = strips * slower(cost->decode * effort, cost->tensor * tokens);
+    const double loading =
+        cost->x_load * tile_tokens * packing->x_bytes / 2 + cost->weight_load * strips * packing->strip_bytes / 1024;
+    const double in_turn = cost->step + tiling->strips * (cost->strip * effort + cost->strip_token * tokens);
+    return (step_times){tiling->k_warps * slower(computing, loading),
+                        slower(in_turn, cost->latency / (plan->stages - 1))};
+}
+
+/* In blocks. With dependent launch, blocks go to whichever SMs the previous kernel leaves first, and fill those up. So
+ * a single wave that leaves places spare is more uneven than it need be. */
+static double load_of_busiest_sm(const costs *cost, double mean, double places, bool single_wave) {
+    const double most = ceil(mean), crowded = single_wave ? fmax(fmin(places, 2 * most) - most, 0) : 0;
+    return fmax(mean + cost->uneven * (most - mean), 1) + cost->crowding * crowded;
 }
 
 double qk_estimate(const qk_problem *problem, const qk_target *target, int sm_count, const qk_plan *plan, int64_t m) {
-    const bool wgmma = qk_uses_wgmma(&plan->tiling);
-    const costs *cost = wgmma ? &wgmma_costs : &mma_costs;
     const qk_tiling *tiling = &plan->tiling;
+    const costs *cost = qk_uses_wgmma(tiling) ? &wgmma_costs : &mma_costs;
     const qk_packing packing = qk_packing_of(problem);
-    const double strips = tiling->strips * tiling->n_warps, fragments = strips * tiling->tokens / 8;
-    const double tokens = tiling->tokens * packing.x_bytes / 2.0, effort = decoding_effort(problem, &packing, tiling);
-
-    const double computing = strips * slower(cost->decode * effort, cost->tensor * tokens);
-    const double loading = cost->x_load * tokens + cost->weight_load * strips * packing.strip_bytes / 1024;
-    const double shared_step = tiling->k_warps * slower(computing, loading);
-    const double lone_step = slower(cost->step + tiling->strips * (cost->strip * effort + cost->strip_token * tokens),
-                                    cost->memory_latency / (plan->stages - 1));
+    const workload work = workload_of(problem, tiling, m);
+    const step_times step = time_step(cost, problem, &packing, plan, work.tile_tokens);
     const double steps = (double)qk_ceil_div(qk_ceil_div(packing.k_tiles, plan->split), tiling->k_warps);
-    const double ends = cost->block + cost->store * fragments / plan->split +
-                        (plan->split > 1 ? cost->split + cost->part * fragments : 0);
+    const double fragments = tiling->strips * tiling->n_warps * tiling->tokens / 8.0;
+    const double end =
+        cost->store * fragments / plan->split + (plan->split > 1 ? cost->split + cost->part * fragments : 0);
+    const bool persistent = plan->split == 1 && qk_tiling_is_persistent(problem, tiling);
+    const double restart = end + (persistent ? 0 : cost->block + (problem->experts ? FINDING_AN_EXPERT : 0));
 
-    /* A cluster stays within one GPC, so large ones leave some SMs over. */
-    const int64_t sms = wgmma && plan->split > 2 ? qk_max(1, sm_count * 10 / 11) : sm_count;
-    const int64_t places = qk_min(qk_tiling_resident_blocks(problem, target, tiling),
-                                  (target->shared_bytes + QK_BLOCK_RESERVED_BYTES) /
-                                      (qk_shared_bytes(problem, plan) + QK_BLOCK_RESERVED_BYTES));
-    const int64_t blocks = qk_block_count(problem, plan, m), full_waves = (blocks - 1) / (sms * places);
-    const double last = full_waves ? (double)qk_ceil_div(blocks - full_waves * sms * places, sms)
-                                   : blocks_on_busiest_sm(cost, blocks, sms, places);
-    const double waves = (double)full_waves * (steps * slower(lone_step, (double)places * shared_step) + ends) +
-                         steps * slower(lone_step, last * shared_step) + ends;
-    return slower(waves, (double)packing.bytes / cost->bytes) + (plan->split > 1 ? cost->finish : 0);
+    const bool large_clusters = qk_uses_wgmma(tiling) && plan->split > 2;
+    const double sms = sm_count * (large_clusters ? SMS_FOR_CLUSTERS : 1),
+                 places = qk_wave_blocks(problem, target, plan, 1);
+    const double wave = fmax(sms * places - (large_clusters ? PLACES_LOST_A_RANK * (plan->split - 1) : 0), 1);
+    const double blocks = (double)qk_block_columns(problem, tiling) * work.row_tiles * plan->split;
+    const double full_waves = ceil(blocks / wave) - 1;
+    const double load = load_of_busiest_sm(cost, (blocks - full_waves * wave) / sms, places, full_waves == 0);
+    const double busy = full_waves * slower(steps * step.alone + restart, steps * places * step.of_sm) +
+                        steps * slower(step.alone, load * step.of_sm);
+
+    /* The share of blocks that find room beside those of a like kernel, and fill their rings while it runs. */
+    const double early = problem->experts || !target->has_overlap ? 0 : fmin(fmax(wave / blocks - 1, 0), 1);
+    const double bytes = work.matrices * (double)packing.factors_at * (1 - early * fmin(plan->stages / steps, 1));
+    return slower(busy, bytes / BYTES_A_MICROSECOND) + end + cost->start * (1 - early / 2);
 }

@@ -12,9 +12,11 @@ static const double TAIL_A_STEP = 0.5, TAIL_A_STEP_ALONE = 0.03, STEPS_TO_SETTLE
 /* Reading is at full speed in contiguous runs of FULL_RUN_BYTES, and each further piece of one costs PIECE_COST. */
 static const double FULL_RUN_BYTES = 256, PIECE_COST = 0.06;
 
-/* Paces, for blocks that share SMs and for blocks with one each. Here early_blocks counts those of one SM. */
-static const qk_gemv_pace SHARED_PACE = {.early_blocks = 2, .early_steps = 1, .steps_ahead = 0, .closing_steps = 2};
-static const qk_gemv_pace ALONE_PACE = {.early_blocks = 1, .early_steps = 2, .steps_ahead = 0, .closing_steps = 2};
+/* Paces, for blocks that share SMs, by layout, and for blocks with one each. Here early_blocks counts those of one SM.
+ */
+static const qk_gemv_pace NK_PACE = {.early_blocks = 1, .early_steps = 2, .closing_steps = 2};
+static const qk_gemv_pace KN_PACE = {.early_blocks = 1, .early_steps = 1, .closing_steps = 1};
+static const qk_gemv_pace ALONE_PACE = {.early_blocks = 1, .early_steps = 1, .closing_steps = 1};
 
 static int64_t ceil_shift(int64_t count, int log2) { return (count + (INT64_C(1) << log2) - 1) >> log2; }
 
@@ -48,7 +50,9 @@ static double estimate(const qk_gemv_shape *shape, qk_gemv_plan plan, int sm_cou
 }
 
 qk_gemv_pace qk_gemv_pace_for(const qk_gemv_shape *shape, qk_gemv_plan plan, int sm_count, bool starts_early) {
-    qk_gemv_pace pace = qk_gemv_blocks(shape, plan) > sm_count ? SHARED_PACE : ALONE_PACE;
+    qk_gemv_pace pace = qk_gemv_blocks(shape, plan) <= sm_count ? ALONE_PACE
+                        : shape->layout == QK_GEMV_KN           ? KN_PACE
+                                                                : NK_PACE;
     pace.early_blocks *= starts_early ? sm_count : 0;
     return pace;
 }

@@ -69,8 +69,11 @@ static bool gains_from_scaling_sums(const qk_problem *problem, const qk_tiling *
 static bool adapt(const qk_problem *problem, const qk_target *target, qk_tiling *tiling) {
     const bool invariant = problem->flags & QK_OP_BATCH_INVARIANT;
     tiling->scale_on_sums = qk_must_scale_sums(problem) || (!invariant && gains_from_scaling_sums(problem, tiling));
-    /* A large table leaves room for few blocks, so more warps must share it. */
-    if (qk_uses_wgmma(tiling) && tiling->tokens <= 16 && qk_table_bytes(problem) > 16 << 10) tiling->n_warps = 8;
+    /* A large table leaves room for two blocks only if their rings are short, so more warps must share it. */
+    if (qk_table_bytes(problem) > 16 << 10 && tiling->tokens <= 16) {
+        if (qk_uses_wgmma(tiling)) tiling->n_warps = 8;
+        else if (tiling->k_warps > 1 && tiling->tokens == 8) tiling->stages = 2;
+    }
     if (!qk_uses_wgmma(tiling)) {
         const int room = target->shared_bytes - qk_table_bytes(problem);
         if (invariant) tiling->k_warps = 1;

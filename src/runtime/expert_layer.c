@@ -267,6 +267,8 @@ static qk_status load_second_half(layer *run) {
     product.x_scales = args->down_x_scale;
     product.flags = args->flags;
     QK_TRY(load_product(run->down, &run->at, &hidden, &run->at.second_output, product, &run->products[1]));
+    /* The first product lets no later kernel start until it has itself waited for the offsets. */
+    run->products[1].rows.settled = true;
     qk_combine_args sum = combine_args_of(&run->at, &run->at.second_output, args->y, args->y_stride, args->residual,
                                           args->residual_stride);
     sum.scalar = args->scalar;

@@ -41,6 +41,10 @@ void *ptx::global_bytes(const void *address, u32 size, u32 alignment, Access acc
     return access_global(access == Access::read ? "a load" : "a store", u64(address), size, alignment, access);
 }
 
+void ptx::let_next_kernel_start() {
+    if (!running->waited_for_earlier_kernels) *running->block->cluster.launch.passes_chain_on = true;
+}
+
 void ptx::wait_for_earlier_kernels() {
     running->waited_for_earlier_kernels = running->block->waited_for_earlier_kernels = true;
 }

@@ -20,6 +20,7 @@ struct Launch {
     GlobalMemory *memory;
     const Footprint *earlier; // of the kernels that may still be running; null without dependent launch
     Footprint *touched;       // gets this kernel's accesses; null on a target without dependent launch
+    bool *passes_chain_on;    // is set if the next kernel may start before the earlier ones have ended
 };
 
 struct Outcome {

@@ -97,11 +97,13 @@ CUresult run(const Request &request, Stream &stream) {
     if (!request.overlaps) stream.end_chain();
     const int64_t seed = state.settings[QK_SIM_SEED];
     Footprint touched;
+    bool passes_chain_on = false;
     const Outcome outcome =
         run_grid({request.kernel, request.arguments.data(), request.geometry, stream.context->device,
                   u64(seed) * 0x9e3779b97f4a7c15 + u64(state.totals[QK_SIM_KERNELS_RUN]++), &state.memory,
                   request.overlaps ? &stream.chain : nullptr,
-                  stream.context->target.has_hopper_features() ? &touched : nullptr});
+                  stream.context->target.has_hopper_features() ? &touched : nullptr, &passes_chain_on});
+    if (!passes_chain_on) stream.end_chain();
     stream.chain.add(touched);
     state.totals[QK_SIM_OVERLAPPED_KERNELS_RUN] += request.overlaps;
     if (outcome.result)

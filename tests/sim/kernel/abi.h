@@ -25,6 +25,7 @@ enum class Access : int { read, write };
     F(u32, shared_base, void)                                                                                          \
     F(void *, shared_bytes, u32 address, u32 size, u32 alignment, Access access)                                       \
     F(void *, global_bytes, const void *address, u32 size, u32 alignment, Access access)                               \
+    F(void, let_next_kernel_start, void)                                                                               \
     F(void, wait_for_earlier_kernels, void)                                                                            \
     F(u32, pair_fma, Format format, u32 a, u32 b, u32 c)                                                               \
     F(u32, pair_from_floats, Format format, float low, float high)                                                     \

@@ -105,6 +105,15 @@ static void fresh_memory_is_poisoned(void **state) {
     assert_int_equal(from_global, UINT32_MAX);
 }
 
+static void a_kernel_that_waits_first_ends_the_chain(void **state) {
+    (void)state;
+    launch early = launch_of(OVERLAP, READ_BEFORE_WAIT), patient = launch_of(OVERLAP, WAIT_FIRST);
+    patient.arguments.out += 4096;
+    start_earlier_kernels();
+    OK(start(&patient));
+    OK(finish(&early));
+}
+
 static void a_copy_or_a_plain_launch_ends_the_chain(void **state) {
     (void)state;
     launch early = launch_of(OVERLAP, READ_BEFORE_WAIT), plain = launch_of(EXCHANGE, NO_MISTAKE);
@@ -168,6 +177,7 @@ int run_kernel_tests(void) {
                                        cmocka_unit_test(a_fault_is_sticky_and_names_its_place),
                                        cmocka_unit_test(a_wrong_swizzle_gives_wrong_sums),
                                        cmocka_unit_test(fresh_memory_is_poisoned),
+                                       cmocka_unit_test(a_kernel_that_waits_first_ends_the_chain),
                                        cmocka_unit_test(a_copy_or_a_plain_launch_ends_the_chain),
                                        cmocka_unit_test(pairs_round_once_to_nearest_even),
                                        MISTAKES(MISTAKE_TEST)};

@@ -177,6 +177,7 @@ struct Program {
 
     // The earlier kernel read the first words of `out` and wrote those of `in`.
     DEVICE void overlap() const {
+        if (makes(WAIT_FIRST)) wait_for_earlier_kernels();
         let_next_kernel_start();
         global_load<u32>(in + WORDS * 4);
         global_load<u32>(out);

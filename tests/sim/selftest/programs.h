@@ -73,7 +73,7 @@ enum { WORDS = 64, ROWS = 64, COLUMNS = 16, DEPTH = 64, SHARED_BYTES = 4096 };
 
 /* The last two break no rule, and show only in the result. */
 #define MISTAKE_NAME(name, ...) name,
-enum mistake { NO_MISTAKE, MISTAKES(MISTAKE_NAME) WRONG_SWIZZLE, READ_FRESH_SHARED };
+enum mistake { NO_MISTAKE, MISTAKES(MISTAKE_NAME) WRONG_SWIZZLE, READ_FRESH_SHARED, WAIT_FIRST };
 
 struct arguments {
     unsigned char map[128];
