@@ -98,7 +98,8 @@ static qk_status tune_bucket(tuning *run, const subject *tuned, int64_t m) {
     qk_op *op = tuned->op;
     const qk_problem *problem = qk_op_problem(op);
     heat all = {.m = m}, finals = {.m = m};
-    const qk_plan untuned = qk_choose_plan(problem, qk_op_target(op), run->session.gpu.sm_count, m, QK_MAX_SPLIT);
+    const int64_t top = qk_bucket_top(problem, qk_bucket_of(problem, m)); /* where the op chose its own plan */
+    const qk_plan untuned = qk_choose_plan(problem, qk_op_target(op), run->session.gpu.sm_count, top, QK_MAX_SPLIT);
     QK_TRY(enter(run, tuned, &untuned, &finals));
     if (finals.count == 0) return QK_OK;
 

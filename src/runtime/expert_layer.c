@@ -73,10 +73,12 @@ static regions lay_out(const qk_op *first, const qk_op *second, int64_t tokens, 
     return at;
 }
 
-/* Far more than any card holds, and far from overflow. */
-static qk_status check_size(const qk_op *op, int64_t tokens, int64_t top_k) {
+/* The limit is far more than any card holds, and far from overflow. */
+static qk_status check_routable(const qk_op *op, int64_t tokens, int64_t top_k) {
     QK_TRY(qk_require_experts(op));
     QK_TRY(qk_check_choices(tokens, top_k));
+    if (op->problem.output == QK_INT32)
+        return QK_FAIL(QK_ERR_UNSUPPORTED, "output int32 cannot take a router's weights: use output f32");
     if (tokens * top_k * (op->problem.n + op->packing.k) <= INT64_C(1) << 48) return QK_OK;
     return QK_FAIL(QK_ERR_OVERFLOW, "tokens %" PRId64 " times top_k %" PRId64 " need too large a workspace", tokens,
                    top_k);
@@ -133,7 +135,7 @@ static qk_combine_args combine_args_of(const regions *at, const matrix *rows, vo
 /* ---- One product ---- */
 
 size_t qk_routed_workspace_size(const qk_op *op, int64_t max_tokens, int64_t top_k) {
-    if (check_size(op, max_tokens, top_k) != QK_OK || max_tokens == 0) return 0;
+    if (check_routable(op, max_tokens, top_k) != QK_OK || max_tokens == 0) return 0;
     return lay_out(op, NULL, max_tokens, top_k, NULL).bytes;
 }
 
@@ -164,7 +166,7 @@ qk_status qk_matmul_routed(qk_op *op, const qk_args *args, const qk_routing *rou
     qk_routing choices;
     qk_args settled;
     QK_TRY(qk_read_routing(op, routing, &choices));
-    QK_TRY(check_size(op, choices.tokens, choices.top_k));
+    QK_TRY(check_routable(op, choices.tokens, choices.top_k));
     QK_TRY(qk_copy_args(args, &settled));
     if (settled.m != choices.tokens && settled.m != qk_choice_count(&choices))
         return QK_FAIL(QK_ERR_SIZE,
@@ -179,8 +181,8 @@ qk_status qk_matmul_routed(qk_op *op, const qk_args *args, const qk_routing *rou
 static qk_status check_ops(const qk_op *gate_up, const qk_op *down, int64_t tokens, int64_t top_k) {
     QK_REQUIRE(gate_up);
     QK_REQUIRE(down);
-    QK_TRY(check_size(gate_up, tokens, top_k));
-    QK_TRY(check_size(down, tokens, top_k));
+    QK_TRY(check_routable(gate_up, tokens, top_k));
+    QK_TRY(check_routable(down, tokens, top_k));
     const qk_problem *first = &gate_up->problem, *second = &down->problem;
     if (gate_up->context != down->context) return QK_FAIL(QK_ERR_UNSUPPORTED, "gate_up and down have two contexts");
     if (first->experts != second->experts)

@@ -36,6 +36,13 @@ static qk_status list_routing_kernels(qk_op *op) {
     return op->problem.output == QK_INT32 ? QK_OK : add_standalone(op, combine, 1, &op->combine);
 }
 
+/* A plan serves a whole bucket of M, so its kernel may be launched from one edge of that to the other. */
+static void widen_to_buckets(const qk_problem *problem, qk_tiling_range *range) {
+    const int first = qk_bucket_of(problem, range->min_m), last = qk_bucket_of(problem, range->max_m);
+    range->min_m = first ? qk_bucket_top(problem, first - 1) + 1 : 1;
+    range->max_m = last < QK_BUCKETS - 1 ? qk_bucket_top(problem, last) : QK_MAX_EXTENT;
+}
+
 /* The one list that launches, qk_op_prepare and warm-up all go by. */
 static qk_status list_kernels(qk_op *op) {
     const qk_problem *problem = &op->problem;
@@ -51,7 +58,10 @@ static qk_status list_kernels(qk_op *op) {
     qk_tiling_range tilings[QK_MAX_TILINGS];
     const int count = qk_list_tilings(&op->problem, &op->context->target, tilings);
     qk_kernel *matmul = NULL;
-    for (int i = 0; i < count; i++) QK_TRY(add_kernel(op, QK_KERNEL_MATMUL, &tilings[i], &matmul));
+    for (int i = 0; i < count; i++) {
+        widen_to_buckets(problem, &tilings[i]);
+        QK_TRY(add_kernel(op, QK_KERNEL_MATMUL, &tilings[i], &matmul));
+    }
     return QK_OK;
 }
 

@@ -35,6 +35,12 @@ static void compile_all(work_list *work) {
     while (started > 0) pthread_join(threads[--started], NULL);
 }
 
+/* Under the background policy a larger M must not wait for a compile, and only a matmul has stand-ins. */
+static bool is_wanted(const qk_op *op, int index, int64_t max_m) {
+    const bool irreplaceable = op->kernels[index].kernel->spec.kind != QK_KERNEL_MATMUL;
+    return qk_op_kernel_serves(op, index, 0, max_m) || (irreplaceable && op->context->on_miss == QK_MISS_BACKGROUND);
+}
+
 qk_status qk_op_prepare(qk_op *op, int64_t max_m) {
     QK_REQUIRE(op);
     if (max_m < 0) return QK_FAIL(QK_ERR_SIZE, "max_m is %" PRId64 ", but cannot be negative", max_m);
@@ -42,12 +48,12 @@ qk_status qk_op_prepare(qk_op *op, int64_t max_m) {
     work_list missing = {0};
     for (int i = 0; i < op->kernel_count; i++) {
         qk_kernel *kernel = op->kernels[i].kernel;
-        if (qk_op_kernel_serves(op, i, 0, max_m) && qk_kernel_fetch(kernel, QK_FETCH_CACHED) != QK_OK)
+        if (is_wanted(op, i, max_m) && qk_kernel_fetch(kernel, QK_FETCH_CACHED) != QK_OK)
             missing.kernels[missing.count++] = kernel;
     }
     compile_all(&missing);
     for (int i = 0; i < op->kernel_count; i++) {
-        if (!qk_op_kernel_serves(op, i, 0, max_m)) continue;
+        if (!is_wanted(op, i, max_m)) continue;
         QK_TRY(qk_kernel_fetch(op->kernels[i].kernel, QK_FETCH_AHEAD));
         if (op->context->has_device) QK_TRY(qk_kernel_load(op->kernels[i].kernel, false));
     }

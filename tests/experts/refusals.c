@@ -124,10 +124,50 @@ TEST(wrong_arguments_are_refused) {
     assert_int_equal(launches(), before);
 }
 
+/* What lies beyond a struct's size would be refused if it were read. */
+TEST(older_structs_take_defaults) {
+    qk_op *gate_up = gate_up_of(9), *down = down_of(9);
+    qk_routing routing = qk_routing_for(0, 2, NULL, NULL);
+    qk_expert_layer_args layer = layer_args();
+    qk_group_args group = qk_group_args_for(NULL, NULL, NULL, NULL);
+    qk_combine_args combine = qk_combine_args_for(NULL, NULL, NULL);
+    routing.flags = layer.flags = group.flags = combine.flags = UINT64_MAX;
+    routing.size = offsetof(qk_routing, flags);
+    EXPECT_ERROR(qk_expert_layer(gate_up, down, &layer, &routing, NULL), QK_ERR_ENUM, "flags");
+    layer.size = offsetof(qk_expert_layer_args, flags);
+    group.size = offsetof(qk_group_args, flags);
+    combine.size = offsetof(qk_combine_args, flags);
+    OK(qk_expert_layer(gate_up, down, &layer, &routing, NULL));
+    OK(qk_group_tokens(gate_up, &group, &routing, NULL));
+    OK(qk_combine(down, &combine, &routing, NULL));
+}
+
 static int64_t counter(const qk_context *context, qk_counter which) {
     int64_t value = 0;
     OK(qk_context_counter(context, which, &value));
     return value;
+}
+
+static bool is_prepared_for(const qk_op *op, int64_t m) {
+    const qk_plan plan = qk_op_plan(op, m);
+    for (int i = 0; i < qk_op_kernel_count(op); i++)
+        if (strcmp(qk_op_kernel_name(op, i), qk_op_plan_kernel(op, &plan)) == 0)
+            return qk_op_kernel_serves(op, i, m, m);
+    return false;
+}
+
+/* A plan serves a whole bucket of M, whose edges are not those of its tiling unless E is a power of two. */
+TEST(preparing_covers_every_plan) {
+    static const int64_t counts[] = {1, 3, 9, 36, 60, 72, 128, 160, 288};
+    for (size_t i = 0; i < 2 * QK_COUNT_OF(counts); i++) {
+        const int64_t experts = counts[i / 2];
+        const qk_op_desc desc =
+            expert_desc(&usual_format, i % 2 ? QK_BACKEND_MMA : QK_BACKEND_DEFAULT, experts, 2816, 2048);
+        const qk_op *op = new_op(&desc);
+        for (int64_t m = 1; m <= 300 * experts; m++)
+            if (!is_prepared_for(op, m)) FAIL("%d experts: a launch of %d rows would compile", (int)experts, (int)m);
+        release_all(state);
+    }
 }
 
 /* In a context of its own, which has loaded nothing and may not compile for a launch. */

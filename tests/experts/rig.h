@@ -57,8 +57,10 @@ void check_mixture(const qk_mixture *mixture, CUgraphExec graph, const char *wha
     F(every_run_has_the_same_bits)                                                                                     \
     F(a_layer_works_in_place)                                                                                          \
     F(no_tokens_launch_nothing)                                                                                        \
+    F(older_structs_take_defaults)                                                                                     \
     F(wrong_ops_are_refused)                                                                                           \
     F(wrong_arguments_are_refused)                                                                                     \
+    F(preparing_covers_every_plan)                                                                                     \
     F(preparing_covers_a_layer)
 
 #define DECLARE_TEST(name) TEST(name);
