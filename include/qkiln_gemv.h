@@ -21,6 +21,10 @@ typedef enum qk_gemv_layout {
     QK_GEMV_KN = 1  /* [K,N]: a row for each element of x, as in a cache of values */
 } qk_gemv_layout;
 
+/* An output has the same bits whatever the batch is, wherever its entry sits, and however many rows the matrix has: N
+ * of [N,K], or K of [K,N], if x pads it with zeros. Costs some speed. */
+#define QK_GEMV_BATCH_INVARIANT 0x1U
+
 typedef struct qk_gemv_desc {
     size_t size;
     qk_type type; /* of the matrix and of x: QK_F16 or QK_BF16 */
@@ -28,7 +32,7 @@ typedef struct qk_gemv_desc {
     qk_type output; /* of y and the residual. This and the next: QK_F16, QK_BF16, QK_F32; by default `type` */
     qk_type bias_type;
     qk_type mask_type; /* the same three; by default `type` too */
-    uint32_t flags;    /* none yet: 0 */
+    uint32_t flags;    /* QK_GEMV_BATCH_INVARIANT, or 0 */
 } qk_gemv_desc;
 
 static inline qk_gemv_desc qk_gemv_desc_for(qk_type type, qk_gemv_layout layout) {

@@ -81,6 +81,7 @@ qk_status qk_gemv_trial_create(const qk_gpu *gpu, qk_context *context, const qk_
     desc.output = of->output;
     desc.bias_type = of->bias_type;
     desc.mask_type = of->mask_type;
+    desc.flags = of->invariant ? QK_GEMV_BATCH_INVARIANT : 0;
     QK_TRY(qk_gemv_create(context, &desc, &trial->gemv));
     QK_TRY(create_factors(trial));
     QK_TRY(create_terms(trial));

@@ -22,6 +22,7 @@ typedef struct qk_gemv_case {
     bool shared_matrix, shared_x, shared_terms; /* strides of 0 */
     bool interleaved;                           /* a row of each matrix in turn */
     bool bias, residual, in_place, mask;
+    bool invariant;
     bool exact; /* small integers, so that the result must be right to the bit */
 } qk_gemv_case;
 

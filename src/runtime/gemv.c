@@ -91,8 +91,16 @@ static qk_gemv_shape shape_of(const qk_gemv_desc *desc, const qk_gemv_args *args
     return (qk_gemv_shape){desc->layout, args->n, args->k, args->batch};
 }
 
+/* Only the length of a row is kept, as a server's other requests change the batch and pad the rows. */
+static qk_gemv_shape typical_shape(const qk_gemv_desc *desc, const qk_gemv_args *args) {
+    enum { ROWS = 4096, BATCH = 8 };
+    const bool rows_are_k = desc->layout == QK_GEMV_KN;
+    return (qk_gemv_shape){desc->layout, rows_are_k ? args->n : ROWS, rows_are_k ? ROWS : args->k, BATCH};
+}
+
 qk_gemv_plan qk_gemv_plan_for(const qk_gemv *gemv, const qk_gemv_args *args) {
-    const qk_gemv_shape shape = shape_of(&gemv->desc, args);
+    const bool invariant = gemv->desc.flags & QK_GEMV_BATCH_INVARIANT;
+    const qk_gemv_shape shape = invariant ? typical_shape(&gemv->desc, args) : shape_of(&gemv->desc, args);
     return qk_gemv_choose(&shape, gemv->context->device.sm_count, gemv->max_split);
 }
 

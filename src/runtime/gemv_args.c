@@ -29,7 +29,8 @@ qk_status qk_gemv_read_desc(const qk_gemv_desc *desc, qk_gemv_desc *settled) {
         return QK_FAIL(QK_ERR_UNSUPPORTED, "type cannot be %s: use f16 or bf16", qk_type_name(type));
     if (settled->layout != QK_GEMV_NK && settled->layout != QK_GEMV_KN)
         return QK_FAIL(QK_ERR_ENUM, "layout is %d, which is no qk_gemv_layout", (int)settled->layout);
-    if (settled->flags) return QK_FAIL(QK_ERR_ENUM, "flags is 0x%" PRIx32 ", but must be 0", settled->flags);
+    if (settled->flags & ~QK_GEMV_BATCH_INVARIANT)
+        return QK_FAIL(QK_ERR_ENUM, "flags is 0x%" PRIx32 ", but must be QK_GEMV_BATCH_INVARIANT or 0", settled->flags);
     QK_TRY(settle_type("output", &settled->output, type));
     QK_TRY(settle_type("bias_type", &settled->bias_type, type));
     return settle_type("mask_type", &settled->mask_type, type);

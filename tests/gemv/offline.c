@@ -9,6 +9,7 @@
 static TEST(abi) {
     assert_int_equal(QK_GEMV_NK, 0);
     assert_int_equal(QK_GEMV_KN, 1);
+    assert_int_equal(QK_GEMV_BATCH_INVARIANT, 1);
     AT(qk_gemv_desc, type, 8), AT(qk_gemv_desc, layout, 12), AT(qk_gemv_desc, output, 16);
     AT(qk_gemv_desc, bias_type, 20), AT(qk_gemv_desc, mask_type, 24), AT(qk_gemv_desc, flags, 28);
     AT(qk_gemv_args, n, 8), AT(qk_gemv_args, k, 16), AT(qk_gemv_args, matrix, 24), AT(qk_gemv_args, x, 32);
@@ -40,7 +41,7 @@ static TEST(bad_descriptions) {
     BAD_DESC(desc.output = QK_INT32, QK_ERR_UNSUPPORTED, "output cannot be int32");
     BAD_DESC(desc.bias_type = (qk_type)999, QK_ERR_ENUM, "bias_type is 999");
     BAD_DESC(desc.mask_type = QK_UINT8, QK_ERR_UNSUPPORTED, "mask_type cannot be uint8");
-    BAD_DESC(desc.flags = 1, QK_ERR_ENUM, "flags");
+    BAD_DESC(desc.flags = 2, QK_ERR_ENUM, "flags");
     EXPECT_ERROR(qk_gemv_create(context, NULL, &gemv), QK_ERR_NULL_POINTER, "desc");
     EXPECT_ERROR(qk_gemv_create(NULL, NULL, &gemv), QK_ERR_NULL_POINTER, "context");
     EXPECT_ERROR(qk_gemv_create(context, NULL, NULL), QK_ERR_NULL_POINTER, "gemv");

@@ -126,6 +126,31 @@ static TEST(same_bits_on_every_run) {
     }
 }
 
+/* Whether the first outputs keep their bits as the batch shrinks to one, and an [N,K] matrix to few rows. */
+static bool keeps_its_bits(qk_gemv_layout layout, bool invariant) {
+    enum { FEW = 16 };
+    const qk_gemv_case of = {.name = "invariance",
+                             .layout = layout,
+                             .n = layout == QK_GEMV_NK ? 128 : FEW,
+                             .k = 4096,
+                             .batch = layout == QK_GEMV_NK ? 16 : 100,
+                             .output = QK_F32,
+                             .invariant = invariant};
+    qk_gemv_trial *trial = start(&of);
+    unsigned char first[FEW * sizeof(float)];
+    check(NULL);
+    memcpy(first, qk_image_row(&trial->y.image, 0), sizeof first);
+    trial->args.batch = 1;
+    trial->args.n = FEW;
+    check(NULL);
+    return memcmp(first, qk_image_row(&trial->y.image, 0), sizeof first) == 0;
+}
+
+static TEST(batch_invariance) {
+    for (size_t i = 0; i < QK_COUNT_OF(layouts); i++) assert_true(keeps_its_bits(layouts[i], true));
+    assert_false(keeps_its_bits(QK_GEMV_NK, false) && keeps_its_bits(QK_GEMV_KN, false));
+}
+
 static void poke(const qk_pattern *pattern, size_t index, double value) {
     uint16_t bits = 0;
     qk_store_float(QK_F16, &bits, 0, value);
@@ -209,6 +234,7 @@ int run_product_tests(void) {
                                        RIG_TEST(random_cases),
                                        RIG_TEST(one_graph_serves_any_indices),
                                        RIG_TEST(same_bits_on_every_run),
+                                       RIG_TEST(batch_invariance),
                                        RIG_TEST(nan_passes_the_limits_and_stays_in_its_output),
                                        RIG_TEST(inputs_are_read_after_the_wait_with_its_own_plan),
                                        RIG_TEST(only_a_known_matrix_is_prefetched),
