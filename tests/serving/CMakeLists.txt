@@ -1,9 +1,12 @@
-add_library(serving_rig STATIC runner.c server.c rig.c)
+add_library(serving_rig STATIC runner.c server.c rig.c step.c)
 target_link_libraries(serving_rig PUBLIC qkiln_harness cache_test_support)
 
-qk_test_program(test_serving test_serving.c policies.c graphs.c streams.c ranks.c cycles.c LIBRARIES serving_rig)
-qk_sim_test(serving sm_90a test_serving)
-qk_gpu_test(serving test_serving policy_* prepare_* tuning_* graph_* threads_* streams_* ranks_*)
+qk_test_program(test_serving test_serving.c policies.c graphs.c streams.c ranks.c cycles.c
+  LIBRARIES serving_rig)
+set(plain_scenarios policy_* prepare_* tuning_* graph_* threads_* streams_* ranks_*)
+qk_sim_test(serving sm_90a test_serving ${plain_scenarios} cycles_*)
+qk_sim_test(serving.step sm_90a test_serving step_*)
+qk_gpu_test(serving test_serving ${plain_scenarios} step_*)
 qk_gpu_test(serving.cycles env QKILN_TEST_LONG=1 $<TARGET_FILE:test_serving> cycles_*)
 # The mma loop differs in its workspace and its second kernel.
 set(mma_scenarios policy_background policy_refuse tuning_* graph_* streams_*)
@@ -13,6 +16,7 @@ qk_gpu_test(serving.mma test_serving --mma ${mma_scenarios})
 qk_test_program(test_faults test_faults.c injection.c devices.c background.c LIBRARIES serving_rig)
 target_link_options(test_faults PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=free)
 qk_sim_test(serving.faults sm_90a test_faults compile_* fork_* exit_* failure_* warm_* device_*)
+qk_sim_test(serving.step_faults sm_90a test_faults step_*)
 qk_sim_test(serving.binaries sm_90a test_faults real_*)
 qk_sim_test(serving.faults sm_80 test_faults failure_of_each_driver_call)
 

@@ -68,3 +68,27 @@ void graph_survives_packing_again(void) {
     expect_replay(graph, FEW);
     OK(QK_CUDA(rig.gpu.driver, GraphExecDestroy, graph));
 }
+
+void step_is_captured_on_its_first_call(void) {
+    static step_inputs inputs;
+    step_handles first = {0}, refused = {0};
+    step_open(&inputs, FEW);
+    server *s = server_open(stock_desc()), *refusing = server_open(cold_desc(QK_MISS_REFUSE));
+    OK(step_create_handles(&inputs, s->context, &first));
+    OK(step_create_handles(&inputs, refusing->context, &refused));
+    begin_capture();
+    EXPECT_ERROR(step_launch(&inputs, &refused), QK_ERR_NOT_CACHED, "is not cached");
+    EXPECT_ERROR(qk_gemv_run(refused.gemv, &inputs.dense.args, rig.gpu.stream), QK_ERR_NOT_CACHED, "qk_gemv");
+    OK(step_launch(&inputs, &first));
+    CUgraphExec graph = end_capture();
+    assert_true(counter(s, QK_COUNTER_LATE_LOADS) >= 4); /* grouping, a product, the sum and the GEMV */
+    step_destroy_handles(&first);
+    step_destroy_handles(&refused);
+    step_clear_outputs(&inputs);
+    OK(QK_CUDA(rig.gpu.driver, GraphLaunch, graph, rig.gpu.stream));
+    step_expect_outputs(&inputs);
+    OK(QK_CUDA(rig.gpu.driver, GraphExecDestroy, graph));
+    server_close(refusing);
+    server_close(s);
+    step_close(&inputs);
+}

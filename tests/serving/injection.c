@@ -55,6 +55,8 @@ typedef struct run_state {
     qk_source source;  /* device */
     qk_status failure; /* the status that a step may fail with, once */
     int failed_steps;
+    step_inputs inputs;
+    step_handles handles;
 } run_state;
 
 typedef qk_status (*step)(run_state *run);
@@ -71,6 +73,13 @@ static qk_status pack(run_state *run) {
     return qk_pack(run->server.op, &run->source, rig.trial.packed.data, rig.gpu.stream);
 }
 
+static qk_status create_handles(run_state *run) {
+    return step_create_handles(&run->inputs, run->server.context, &run->handles);
+}
+static qk_status decode(run_state *run) { return step_launch(&run->inputs, &run->handles); }
+static qk_status prepare_gemv(run_state *run) { return qk_gemv_prepare(run->handles.gemv); }
+
+static const step decoding_steps[] = {create_context, create_handles, decode, prepare_gemv, NULL};
 static const step serving_steps[] = {create_context, create_op, pack, launch, prepare, NULL};
 static const step compiling_steps[] = {create_context, create_op, compile, NULL};
 
@@ -86,6 +95,7 @@ static void take_steps(run_state *run, const step *steps) {
 }
 
 static void destroy(run_state *run) {
+    step_destroy_handles(&run->handles);
     qk_op_destroy(run->server.op);
     qk_context_destroy(run->server.context);
 }
@@ -101,32 +111,57 @@ static void open_serving_run(run_state *run, qk_status failure) {
     OK(qk_gpu_clone_source(&rig.gpu, rig.packer->op, &host, &run->source));
 }
 
-static void forget_results(void) {
+static void open_decoding_run(run_state *run, qk_status failure) {
+    *run = (run_state){.desc = stock_desc(), .failure = failure};
+    step_open(&run->inputs, FEW);
+}
+
+static void forget_results(run_state *run, const step *steps) {
+    if (steps == decoding_steps) {
+        step_clear_outputs(&run->inputs);
+        return;
+    }
     OK(qk_gpu_fill(&rig.gpu, rig.trial.packed.data, QK_POISON, rig.trial.packed.bytes));
     clear_output(FEW);
+}
+
+static void expect_results(run_state *run, const step *steps) {
+    if (steps == decoding_steps) step_expect_outputs(&run->inputs);
+    else expect_output(FEW);
+}
+
+static void fail_each_driver_call(run_state *run, const step *steps) {
+    const int64_t libraries = rig.sim.count(QK_SIM_LIBRARIES);
+    int injected = 0;
+    for (int nth = 1; injected == nth - 1; nth++) {
+        forget_results(run, steps);
+        rig.sim.fail_call(NULL, nth, CUDA_ERROR_UNKNOWN);
+        take_steps(run, steps);
+        const int64_t before_destroying = rig.sim.count(QK_SIM_INJECTED_FAILURES);
+        destroy(run);
+        rig.sim.fail_call(NULL, 0, 0);
+        injected = (int)rig.sim.count(QK_SIM_INJECTED_FAILURES);
+        rig.lost_libraries += injected > before_destroying;
+        assert_int_equal(run->failed_steps + rig.lost_libraries, injected); /* none went unreported */
+        assert_int_equal(rig.sim.count(QK_SIM_LIBRARIES), libraries + rig.lost_libraries);
+        expect_results(run, steps);
+    }
+    printf("%d driver calls failed in turn\n", injected);
+    assert_true(injected > 20);
 }
 
 void failure_of_each_driver_call(void) {
     static run_state run;
     open_serving_run(&run, QK_ERR_DRIVER);
-    const int64_t libraries = rig.sim.count(QK_SIM_LIBRARIES);
-    int injected = 0;
-    for (int nth = 1; injected == nth - 1; nth++) {
-        forget_results();
-        rig.sim.fail_call(NULL, nth, CUDA_ERROR_UNKNOWN);
-        take_steps(&run, serving_steps);
-        const int64_t before_destroying = rig.sim.count(QK_SIM_INJECTED_FAILURES);
-        destroy(&run);
-        rig.sim.fail_call(NULL, 0, 0);
-        injected = (int)rig.sim.count(QK_SIM_INJECTED_FAILURES);
-        rig.lost_libraries += injected > before_destroying;
-        assert_int_equal(run.failed_steps + rig.lost_libraries, injected); /* none went unreported */
-        assert_int_equal(rig.sim.count(QK_SIM_LIBRARIES), libraries + rig.lost_libraries);
-        expect_output(FEW);
-    }
-    printf("%d driver calls failed in turn\n", injected);
-    assert_true(injected > 20);
+    fail_each_driver_call(&run, serving_steps);
     qk_gpu_free_source(&rig.gpu, &run.source);
+}
+
+void step_with_each_driver_call_failing(void) {
+    static run_state run;
+    open_decoding_run(&run, QK_ERR_DRIVER);
+    fail_each_driver_call(&run, decoding_steps);
+    step_close(&run.inputs);
 }
 
 /* False once the run has fewer allocations than that. */
@@ -145,16 +180,34 @@ static bool fail_allocation(run_state *run, const step *steps, int64_t nth) {
     return false;
 }
 
+static void fail_each_allocation(run_state *run, const step *steps) {
+    bool more = true;
+    for (int nth = 1; more; nth++) {
+        forget_results(run, steps);
+        more = fail_allocation(run, steps, nth);
+        expect_results(run, steps);
+    }
+}
+
 void failure_of_each_allocation(void) {
     static run_state run;
     open_serving_run(&run, QK_ERR_OUT_OF_MEMORY);
-    bool more = true;
-    for (int nth = 1; more; nth++) {
-        forget_results();
-        more = fail_allocation(&run, serving_steps, nth);
-        expect_output(FEW);
-    }
+    fail_each_allocation(&run, serving_steps);
     qk_gpu_free_source(&rig.gpu, &run.source);
+}
+
+/* And once its kernels are loaded, a step has no allocation that could fail. */
+void step_with_each_allocation_failing(void) {
+    static run_state run;
+    open_decoding_run(&run, QK_ERR_OUT_OF_MEMORY);
+    fail_each_allocation(&run, decoding_steps);
+    const step_handles warm = {{run.inputs.banks[0].op, run.inputs.banks[1].op}, run.inputs.dense.gemv};
+    heap.count = 0;
+    heap.watching = true;
+    OK(step_launch(&run.inputs, &warm));
+    heap.watching = false;
+    assert_int_equal(heap.count, 0);
+    step_close(&run.inputs);
 }
 
 void failure_of_each_allocation_with_act_order(void) {

@@ -1,5 +1,6 @@
 /* What a launch does about a missing kernel, and which plan it takes. */
 #include "plan/geometry.h"
+#include "runtime/context.h"
 #include "scenarios.h"
 
 void policy_compile(void) {
@@ -173,4 +174,67 @@ void tuning_serves_later_contexts(void) {
     qk_op_destroy(after);
     server_close(s);
     server_close(tuner);
+}
+
+static void count_row(void *count, const qk_tuning_row *row) {
+    (void)row;
+    ++*(int *)count;
+}
+
+/* M lies below the top of its bucket, which is what a row holds. */
+static void expect_tuned_under(qk_op_desc desc, const char *format) {
+    server *s = server_open(cold_desc(QK_MISS_REFUSE));
+    qk_op *tuner = NULL, *user = NULL;
+    qk_plan plans[QK_MAX_CANDIDATES];
+    OK(qk_op_create(s->context, &desc, &tuner));
+    for (int i = qk_op_candidates(tuner, MANY, plans) - 1; i >= 0; i--) {
+        if (i > 0 && qk_tiling_equal(&plans[i].tiling, &plans[i - 1].tiling)) continue;
+        OK(qk_op_store_tuning(tuner, MANY, &plans[i], 1.0));
+        OK(qk_op_create(s->context, &desc, &user));
+        assert_true(same_plan(qk_op_plan(user, MANY), plans[i]));
+        qk_op_destroy(user);
+    }
+    char key[256];
+    int rows = 0;
+    snprintf(key, sizeof key,
+             "n=72 k=2048 weight=uint4 group=128 zeros=constant scale=f16 act=f16 out=f16 backend=%s%s",
+             qk_op_problem(tuner)->backend == QK_BACKEND_MMA ? "mma" : "both", format);
+    qk_cache_each_tuning(s->context->cache, s->context->device.name, key, count_row, &rows);
+    assert_int_equal(rows, 1);
+    qk_op_destroy(tuner);
+    server_close(s);
+}
+
+/* Users' files hold these texts, so they must never change. */
+void tuning_rows_keep_their_keys(void) {
+    open_device(0);
+    qk_op_desc desc = rig.layer_desc;
+    expect_tuned_under(desc, "");
+    desc.flags = QK_OP_ACT_ORDER;
+    desc.gate = QK_GATE_SILU;
+    expect_tuned_under(desc, " act-order gated");
+    desc.flags = 0;
+    desc.experts = 9;
+    expect_tuned_under(desc, " gated experts=9");
+}
+
+/* Many choices are sorted by kernels that nothing can stand in for. */
+void step_prepared_for_few_tokens_never_waits_for_a_compile(void) {
+    static step_inputs inputs;
+    step_handles handles = {0};
+    step_open(&inputs, 513);
+    qk_context_desc desc = stock_desc();
+    desc.on_miss = QK_MISS_BACKGROUND;
+    server *s = server_open(desc);
+    OK(step_create_handles(&inputs, s->context, &handles));
+    for (int i = 0; i < 2; i++) OK(qk_op_prepare(handles.ops[i], FEW));
+    OK(qk_gemv_prepare(handles.gemv));
+    step_clear_outputs(&inputs);
+    OK(step_launch(&inputs, &handles));
+    step_expect_outputs(&inputs);
+    /* Only the products' kernel may come late, as it has stand-ins. */
+    assert_in_range(counter(s, QK_COUNTER_LATE_LOADS), 0, 1);
+    step_destroy_handles(&handles);
+    server_close(s);
+    step_close(&inputs);
 }

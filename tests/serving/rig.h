@@ -3,6 +3,8 @@
 #ifndef QK_TESTS_SERVING_RIG_H
 #define QK_TESTS_SERVING_RIG_H
 
+#include "harness/gemv_trial.h"
+#include "harness/mixture.h"
 #include "harness/trial.h"
 #include "tests/cache/support.h"
 #include "tests/sim/control.h"
@@ -18,12 +20,15 @@ enum { FEW = 1, MANY = 70 };
 typedef struct scenario {
     const char *name;
     void (*run)(void);
+    bool alone; /* it measures the whole device */
 } scenario;
 
 #define DECLARE_SCENARIO(name) void name(void);
-#define LIST_SCENARIO(name) {#name, name},
+#define LIST_SCENARIO(name) {#name, name, false},
+#define LIST_LONE_SCENARIO(name) {#name, name, true},
 
-/* PROGRAM [--mma] [PATTERN...]. Returns the exit status, which is 77 if a device is needed and there is none. */
+/* PROGRAM [--mma] [PATTERN...]. Those that need a device run side by side. Returns the exit status, which is 77 if
+ * there is none. */
 int run_scenarios(const scenario *scenarios, size_t count, bool needs_device, char **arguments);
 
 /* The child may use cmocka's assertions, and ends through exit. */
@@ -97,6 +102,29 @@ void clear_output(int64_t m);
 /* Fetches y and demands the exact product. */
 void expect_output(int64_t m);
 void expect_product(const server *s, int64_t m);
+
+/* A decode step beyond plain products: an expert layer, and a dense GEMV. Its inputs are made through rig.packer's
+ * context, and its handles may be another's. */
+typedef struct step_inputs {
+    qk_op_desc descs[2];
+    qk_bank banks[2];
+    qk_mixture mixture;
+    qk_gemv_trial dense;
+} step_inputs;
+
+typedef struct step_handles {
+    qk_op *ops[2];
+    qk_gemv *gemv;
+} step_handles;
+
+void step_open(step_inputs *inputs, int64_t tokens);
+void step_close(step_inputs *inputs);
+/* Makes those that are missing, so that it can be tried again. */
+qk_status step_create_handles(const step_inputs *inputs, qk_context *context, step_handles *handles);
+void step_destroy_handles(step_handles *handles);
+qk_status step_launch(const step_inputs *inputs, const step_handles *handles);
+void step_clear_outputs(step_inputs *inputs);
+void step_expect_outputs(step_inputs *inputs);
 
 /* One more stream with its own weights, activations and workspace. */
 typedef struct lane {

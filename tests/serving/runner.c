@@ -1,5 +1,7 @@
 /* Runs each scenario in a process of its own. This one never loads the driver, which would not survive the forks. */
+#include "base/integers.h"
 #include "base/text.h"
+#include "harness/parallel.h"
 #include "rig.h"
 
 #include <fnmatch.h>
@@ -62,6 +64,41 @@ static bool passes(const scenario *picked) {
     return leave_scratch_folder(NULL) == 0 && (status == 0 || skipped);
 }
 
+/* Its output is held back in a file until it ends, so that scenarios side by side do not mix theirs. */
+static void supervise(void *picked) {
+    alarm(0);
+    const int output = dup(STDOUT_FILENO);
+    FILE *held = tmpfile();
+    if (output < 0 || !held || dup2(fileno(held), STDOUT_FILENO) < 0 || dup2(fileno(held), STDERR_FILENO) < 0) abort();
+    const bool passed = passes(picked);
+    static char text[1 << 16];
+    ssize_t length = 0;
+    for (off_t at = 0; (length = pread(fileno(held), text, sizeof text, at)) > 0; at += length)
+        if (write(output, text, (size_t)length) != length) abort();
+    _exit(passed ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
+typedef struct tally {
+    int started, running, failed;
+} tally;
+
+static void wait_until_running(tally *counts, int most) {
+    for (; counts->running > most; counts->running--) {
+        int status = -1;
+        wait(&status);
+        counts->failed += status != 0;
+    }
+}
+
+static void start_scenario(const scenario *picked, int most_at_once, tally *counts) {
+    wait_until_running(counts, picked->alone ? 0 : most_at_once - 1);
+    fflush(NULL);
+    start_child(supervise, (void *)picked);
+    counts->started++;
+    counts->running++;
+    if (picked->alone) wait_until_running(counts, 0);
+}
+
 static void probe_device(void) {
     const qk_status status = qk_gpu_open(0, &rig.gpu);
     qk_gpu_close(&rig.gpu);
@@ -92,13 +129,13 @@ int run_scenarios(const scenario *scenarios, size_t count, bool needs_device, ch
     rig.layer_desc.backend = mma ? QK_BACKEND_MMA : QK_BACKEND_DEFAULT;
     if (needs_device && WEXITSTATUS(wait_status(probe_device)) == EXIT_SKIPPED) return EXIT_SKIPPED;
 
-    int run = 0, failed = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (!is_picked(scenarios[i].name, arguments + 1 + mma)) continue;
-        run++;
-        failed += !passes(&scenarios[i]);
-    }
-    printf("%d scenarios run, %d failed\n", run, failed);
-    if (run == 0) return EXIT_BAD_USAGE;
-    return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+    /* On a GPU much of a scenario is waiting for the driver, so there are more than cores. */
+    const int most_at_once = needs_device ? (int)qk_max(1, INT64_C(2) * (qk_core_count() - 1)) : 1;
+    tally counts = {0};
+    for (size_t i = 0; i < count; i++)
+        if (is_picked(scenarios[i].name, arguments + 1 + mma)) start_scenario(&scenarios[i], most_at_once, &counts);
+    wait_until_running(&counts, 0);
+    printf("%d scenarios run, %d failed\n", counts.started, counts.failed);
+    if (counts.started == 0) return EXIT_BAD_USAGE;
+    return counts.failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
