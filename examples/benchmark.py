@@ -30,6 +30,7 @@ import qkiln.torch as qt
 
 HIDDEN, INNER, HEADS, KV_HEADS, HEAD, VOCABULARY, GROUP = 4096, 14336, 32, 8, 128, 128256, 128
 DTYPE = torch.bfloat16
+EAGER_ROUNDS = 21
 
 # A part gets ready, and returns the function that measures it.
 Measure = Callable[[], dict[str, Any]]
@@ -49,7 +50,7 @@ def random_linear(variant: str, n: int, k: int) -> nn.Module:
     codes = torch.randint(1, 16, (n, k), dtype=torch.uint8)
     scales = ((torch.rand(n, k // GROUP) + 0.5) / (9 * k**0.5)).to(DTYPE)
     if variant == "qkiln":
-        return qt.Linear.from_tensors(qt.Spec(n, k, scale_type="bf16"), qt.Source(codes, scales), dtype=DTYPE)
+        return qt.Linear.from_tensors(qt.Source(codes, scales), qt.Spec(n, k, scale_type="bf16"), dtype=DTYPE)
     if variant == "int4":
         return TorchInt4(codes, scales)
     dense = nn.Linear(k, n, bias=False, device="meta")
@@ -142,7 +143,8 @@ def decoding(variant: str, batch: int, options: argparse.Namespace) -> Measure:
             times.append((time.perf_counter() - start) / options.steps)
         if variant in options.profile:
             print(f"{variant} at batch {batch}:\n{kernel_times(graph)}", file=sys.stderr, flush=True)
-        return {"seconds": statistics.median(times[1:]), "logits": logits}
+        read = model.head.nbytes + sum(t.nbytes for b in model.blocks for t in (*b.parameters(), *b.buffers()))
+        return {"seconds": statistics.median(times[1:]), "logits": logits, "bytes": read}
 
     return measure
 
@@ -152,24 +154,30 @@ def eager_calls() -> Measure:
         x, dense = torch.randn(1, HIDDEN, dtype=DTYPE), random_linear("bf16", 1024, HIDDEN)
         layer: Any = random_linear("qkiln", 1024, HIDDEN)
     weight: Any = dense.weight
+    passed = torch.cuda.Event()
     calls: dict[str, Callable[[], object]] = {
         "functional.linear": partial(functional.linear, x, weight),
         "qkiln.torch.matmul": partial(qt.matmul, x, layer.packed, layer.spec),
         "nn.Linear": partial(dense, x),
         "qkiln.torch.Linear": partial(layer, x),
+        # The least that a launch costs on this host.
+        "torch.neg": partial(torch.neg, x),
     }
 
-    def seconds_of(call: Callable[[], object]) -> float:
-        """Too few calls to fill the driver's queue, so the host never waits for the GPU."""
+    def seconds_of(call: Callable[[], object]) -> float | None:
+        """The calls queue behind a kernel that spins for some 5 ms. If that outlasts them, none waited for the GPU."""
         torch.cuda.synchronize()
+        torch.cuda._sleep(10_000_000)
+        passed.record()
         start = time.perf_counter()
-        for _ in range(200):
+        for _ in range(50):
             call()
-        return (time.perf_counter() - start) / 200
+        seconds = (time.perf_counter() - start) / 50
+        return None if passed.query() else seconds
 
     def measure() -> dict[str, Any]:
-        rounds = [{name: seconds_of(call) for name, call in calls.items()} for _ in range(21)]
-        return {name: statistics.median(times[name] for times in rounds) for name in calls}
+        rounds = [{name: seconds_of(call) for name, call in calls.items()} for _ in range(EAGER_ROUNDS)]
+        return {name: [times[name] for times in rounds if times[name]] for name in calls}
 
     for call in calls.values():
         call()
@@ -271,22 +279,31 @@ def report_decoding(results: dict[str, dict[str, Any]], batch: int) -> None:
         if result := results.get(f"{variant}-{batch}"):
             seconds = result["seconds"]
             line = f"batch {batch:2} {variant:5} {1e3 * seconds:7.3f} ms {batch / seconds:6.0f} tokens/s"
+            line += f" {result['bytes'] / seconds / 1e9:5.0f} GB/s"
             if dense:
                 ours, theirs = torch.tensor(result["logits"]), torch.tensor(dense["logits"])
-                line += f" {dense['seconds'] / seconds:5.2f} x bf16"
+                line += f" {dense['seconds'] / seconds:6.3f} x bf16"
                 line += f"; first logits within {(ours - theirs).norm() / theirs.norm():.1%} of its"
             print(line)
 
 
 def report_costs(results: dict[str, dict[str, Any]]) -> None:
-    for name, seconds in results.get("eager", {}).items():
-        print(f"eager {name:19} {1e6 * seconds:5.1f} us {seconds / results['eager']['functional.linear']:5.2f} x")
+    for name, times in results.get("eager", {}).items():
+        if not times or not (theirs := results["eager"]["functional.linear"]):
+            print(f"eager {name:19} not measured, as the host may have waited for the GPU in every round")
+            continue
+        # A busy host parts the median from the least.
+        median = statistics.median(times)
+        line = f"eager {name:19} median {1e6 * median:5.1f} us {median / statistics.median(theirs):5.2f} x"
+        line += f", least {1e6 * min(times):5.1f} us {min(times) / min(theirs):5.2f} x"
+        print(f"{line}; {len(times)} of {EAGER_ROUNDS} rounds count")
     if load := results.get("load"):
         packed, dense = load["packed"], load["dense"]
         print(f"load: {packed / 1e9:.3f} GB packed and {dense / 1e9:.3f} GB dense, in {load['seconds']:.1f} s")
         for kind in ("allocated", "reserved"):
             peak = load[kind]
-            ratios = f"{peak / (packed + dense):.3f} x both; less the dense, {(peak - dense) / packed:.3f} x packed"
+            ratios = f"{peak / (packed + dense):.3f} x both, {peak / packed:.3f} x packed"
+            ratios += f"; less the dense, {(peak - dense) / packed:.3f} x packed"
             print(f"load: peak {kind} {peak / 1e9:.3f} GB, {ratios}")
 
 
@@ -300,8 +317,10 @@ def main() -> None:
     parser.add_argument("--pause", action="store_true", help="wait for a line of standard input before timing")
     parser.add_argument("--profile", action="append", default=[], help="bf16, int4 or qkiln: list its slowest kernels")
     options = parser.parse_args()
-    parts: dict[str, Callable[[], Measure]] = {"eager": eager_calls, "load": partial(loading, options)}
+    parts: dict[str, Callable[[], Measure]] = {"load": partial(loading, options)}
     parts |= {f"{v}-{b}": partial(decoding, v, b, options) for b in (1, 16) for v in ("bf16", "int4", "qkiln")}
+    # Last, when whatever ran before the pause has had time to end.
+    parts["eager"] = eager_calls
     if unknown := set(options.parts) - parts.keys():
         parser.error(f"unknown parts: {', '.join(unknown)}")
     parts = {name: parts[name] for name in options.parts or parts}

@@ -11,13 +11,47 @@ from support import words
 LINEAR = re.compile(r"(_proj|\.w[123]|\.c_attn|\.c_fc|lm_head)\.weight$")
 
 
-def gptq(weight):
+def gptq(weight, order=None):
+    """`order` lists the columns group by group."""
+    if order is not None:
+        stored, dense = gptq(weight[:, order])
+        places = order.argsort()
+        codes = (dense / stored["scales"].T.repeat_interleave(32, 1)).round()[:, places]
+        return stored | {"qweight": words(codes.T + 8, 0), "g_idx": (places // 32).int()}, dense[:, places]
     groups = weight.float().unflatten(1, (-1, 32))
     scales = (groups.abs().amax(2) / 7).half()
     codes = (groups / scales[..., None]).round()
     zeros = torch.full(scales.shape, 7)
     stored = {"qweight": words(codes.flatten(1).T + 8, 0), "scales": scales.T, "qzeros": words(zeros.T, 1)}
     return stored, (codes * scales[..., None]).flatten(1)
+
+
+def awq(weight):
+    groups = weight.float().unflatten(1, (-1, 32))
+    scales = ((groups.amax(2) - groups.amin(2)) / 15).half()
+    zeros = (-groups.amin(2) / scales).round().clamp(0, 15)
+    codes = ((groups / scales[..., None]).round() + zeros[..., None]).clamp(0, 15)
+    order = (torch.arange(0, len(weight), 8)[:, None] + torch.tensor([0, 2, 4, 6, 1, 3, 5, 7])).flatten()
+    stored = {"qweight": words(codes.flatten(1)[order].T, 1), "qzeros": words(zeros[order].T, 1), "scales": scales.T}
+    return stored, ((codes - zeros[..., None]) * scales[..., None]).flatten(1)
+
+
+def bitsandbytes(weight):
+    """The file holds the table, so any will do."""
+    blocks, table = weight.float().reshape(-1, 64), torch.linspace(-1, 1, 16) ** 3
+    scales = blocks.abs().amax(1, keepdim=True)
+    codes = ((blocks / scales)[..., None] - table).abs().argmin(2)
+    state = json.dumps({"quant_type": "nf4", "blocksize": 64, "dtype": "float16", "shape": weight.shape})
+    stored = {"weight": (codes[:, ::2] << 4 | codes[:, 1::2]).byte().view(-1, 1), "weight.absmax": scales.flatten()}
+    stored["weight.quant_map"] = table
+    stored["weight.quant_state.bitsandbytes__nf4"] = torch.tensor([*state.encode()], dtype=torch.uint8)
+    return stored, (table[codes] * scales).view(weight.shape)
+
+
+def bitnet(weight):
+    codes = (weight * 8).round().clamp(-1, 1)
+    packed = sum((quarter + 1).byte() << 2 * index for index, quarter in enumerate(codes.chunk(4)))
+    return {"weight": packed, "weight_scale": torch.tensor([8.0])}, codes.float() / 8
 
 
 def fp8(weight):
@@ -35,10 +69,20 @@ def mxfp4(shape):
     return stored, (values * 2.0 ** (scales[..., None] - 127)).flatten(2).mT
 
 
-def quantise_tensors(tensors, method):
+METHODS = {"gptq": gptq, "awq": awq, "bitsandbytes": bitsandbytes, "bitnet": bitnet, "fp8": fp8}
+SETTINGS = {
+    "gptq": {"bits": 4, "group_size": 32, "sym": True},
+    "awq": {"bits": 4, "group_size": 32, "zero_point": True, "version": "gemm"},
+    "bitsandbytes": {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4"},
+}
+
+
+def quantise_tensors(tensors, method, exceptions):
     """Returns the quantised ones, and replaces each weight in `tensors` with its rounded value."""
     quantised = {}
     for name, tensor in tensors.items():
+        usual = METHODS.get(method) if LINEAR.search(name) else None
+        rounding = next((own for part, own in exceptions.items() if part in name), usual)
         if method == "mxfp4" and tensor.dim() == 3:
             stored, tensors[name] = mxfp4(tensor.shape)
             quantised |= {f"{name}_{part}": value for part, value in stored.items()}
@@ -51,9 +95,9 @@ def quantise_tensors(tensors, method):
                 for part, weight in zip(parts, matrix.T.chunk(len(parts)), strict=True):
                     stored, weight[:] = fp8(weight)
                     quantised |= {f"{stack}.{expert}.{part}.{end}": value for end, value in stored.items()}
-        elif method != "mxfp4" and LINEAR.search(name):
+        elif rounding:
             is_conv1d = ".c_" in name
-            stored, dense = {"gptq": gptq, "fp8": fp8}[method](tensor.T if is_conv1d else tensor)
+            stored, dense = rounding(tensor.T if is_conv1d else tensor)
             tensors[name] = dense.T if is_conv1d else dense
             quantised |= {name.removesuffix("weight") + part: value for part, value in stored.items()}
         else:
@@ -61,16 +105,18 @@ def quantise_tensors(tensors, method):
     return quantised
 
 
-def save_both(model, method, folder):
-    """Returns the folders of the quantised model and of the dense one."""
+def save_both(model, method, folder, exceptions=None, **settings):
+    """Returns the folders of the quantised model and of the dense one.
+
+    `exceptions` maps a part of a name to the function that rounds those tensors, or to None.
+    """
     quantised, dense = folder / "quantised", folder / "dense"
     model.half().save_pretrained(dense)
     shutil.copytree(dense, quantised)
     tensors = {name: tensor.clone() for name, tensor in load_file(dense / "model.safetensors").items()}
-    for place, saved in ((quantised, quantise_tensors(tensors, method)), (dense, tensors)):
+    for place, saved in ((quantised, quantise_tensors(tensors, method, exceptions or {})), (dense, tensors)):
         save_file({name: tensor.contiguous() for name, tensor in saved.items()}, place / "model.safetensors")
     config = json.loads((dense / "config.json").read_text())
-    settings = {"bits": 4, "group_size": 32, "sym": True} if method == "gptq" else {}
-    config["quantization_config"] = {"quant_method": method, **settings}
+    config["quantization_config"] = {"quant_method": method, **SETTINGS.get(method, {}), **settings}
     (quantised / "config.json").write_text(json.dumps(config))
     return quantised, dense

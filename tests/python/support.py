@@ -35,7 +35,7 @@ def exact_linear(n=72, k=264, bias=True, **changes):
     """A layer, and a function that gives its result in float64."""
     source, dense = exact_source(n, k)
     offsets = signs(n) if bias else None
-    layer = qt.Linear.from_tensors(qt.Spec(n, k, **changes), source, offsets)
+    layer = qt.Linear.from_tensors(source, qt.Spec(n, k, **changes), offsets)
     return layer, lambda x: x.double() @ dense.T + (offsets if bias else 0)
 
 

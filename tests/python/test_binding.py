@@ -114,10 +114,10 @@ def test_a_bad_field_is_named(changes):
 
 def test_named_formats():
     assert qkiln.Spec(8, 256).zeros == 8
-    assert qkiln.Spec.of("q4_k", 8, 256) == qkiln.Spec(8, 256, "uint4", 32, "offset", "uint6")
+    assert qkiln.Spec.of("q4_k", 8, 256) == qkiln.Spec(8, 256, "uint4", 32, zeros="offset", scale_type="uint6")
     spec = qkiln.Spec.of("nvfp4", 8, 256, gate="silu")
     assert (spec.part_rows, spec.width, spec.bits) == ((8,), 4, 4)
-    assert qkiln.Spec.from_key(spec.key) == spec
+    assert qkiln.Spec._from_key(spec.key) == spec
     with pytest.raises(ValueError, match=r"nf5.*must be one of.*nf4"):
         qkiln.Spec.of("nf5", 8, 256)
 
@@ -158,8 +158,8 @@ def test_a_checkpoint_is_read_and_sliced(tmp_path):
     Path(tmp_path, "config.json").write_text(json.dumps({"quantization_config": {"quant_method": "fp8"}}))
     assert [(layer.name, layer.n, layer.k) for layer in qkiln.Checkpoint(tmp_path).layers] == [("head", 4, 16)]
     # Each buffer must keep its weights and their checkpoint alive.
-    whole = qkiln.Checkpoint(os.fspath(tmp_path)).read("head").buffers()
-    part = qkiln.Checkpoint(tmp_path).read(["head", "head"]).slice(range(3, 5), range(8, 16)).buffers()
+    whole = qkiln.Checkpoint(os.fspath(tmp_path)).read("head")._buffers()
+    part = qkiln.Checkpoint(tmp_path).read(["head", "head"]).slice(range(3, 5), range(8, 16))._buffers()
     assert bytes(whole["codes"][1]) == codes
     assert bytes(part["codes"][1]) == codes[56:] + codes[8:16]
     assert bytes(part["scales"][1]) == struct.pack("2f", 4, 1)

@@ -65,7 +65,7 @@ def test_rows_that_are_already_grouped():
     spec, packed, dense = qt.Spec(40, HIDDEN, experts=E), None, []
     for expert in range(E):
         source, matrix = exact_source(40, HIDDEN)
-        packed = qt.pack(spec, source, out=packed, expert=expert)
+        packed = qt.pack(source, spec, out=packed, expert=expert)
         dense.append(matrix)
     x, dense = signs(E, 2, HIDDEN), torch.stack(dense)
     batched = x.double() @ dense.mT

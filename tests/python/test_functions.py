@@ -18,7 +18,7 @@ SPEC = qt.Spec(N, K)
 @pytest.fixture
 def weights():
     source, dense = exact_source(N, K)
-    return qt.pack(SPEC, source), dense
+    return qt.pack(source, SPEC), dense
 
 
 VIEWS = {
@@ -67,16 +67,16 @@ def test_out_may_overlap_x(weights):
 def test_gptq_with_act_order(backend):
     codes, zeros = torch.randint(16, (N, 256), device=DEVICE), torch.randint(1, 16, (N, 2), device=DEVICE)
     scales, g_idx = (2.0 ** torch.randint(-3, 0, (N, 2), device=DEVICE)).half(), torch.randperm(256) // 128
-    source = qt.Source(words(codes.T, 0), scales.T, words(zeros.T - 1, 1), "gptq", g_idx.to(DEVICE))
+    source = qt.Source(words(codes.T, 0), scales.T, words(zeros.T - 1, 1), layout="gptq", g_idx=g_idx.to(DEVICE))
     spec, x = qt.Spec(N, 256, zeros="int", act_order=True, backend=backend), signs(2, 256)
     dense = ((codes - zeros[:, g_idx]) * scales[:, g_idx]).double()
-    packed = qt.pack(spec, source)
+    packed = qt.pack(source, spec)
     assert_rounded_from(qt.matmul(x, packed, spec), x.double() @ dense.T)
-    assert_rounded_from(qt.dequantize(spec, packed), dense)
+    assert_rounded_from(qt.dequantize(packed, spec), dense)
     with pytest.raises(ValueError, match="must have act_order=True"):
-        qt.pack(spec.replace(act_order=False), source)
+        qt.pack(source, spec.replace(act_order=False))
     saved = qt.Linear(spec)
-    saved.load_state_dict(qt.Linear.from_tensors(spec, source).state_dict())
+    saved.load_state_dict(qt.Linear.from_tensors(source, spec).state_dict())
     assert_rounded_from(saved(x), x.double() @ dense.T)
 
 
@@ -145,7 +145,10 @@ def test_bad_sources_say_what_was_expected():
     ]
     for changes, kind, message in cases:
         with pytest.raises(kind, match=message):
-            qt.pack(SPEC, qt.Source(**vars(source) | changes))
+            qt.pack(qt.Source(**vars(source) | changes), SPEC)
+    for function in (qt.pack, qt.unpack, qt.dequantize):
+        with pytest.raises(TypeError, match="is a Spec, but must be a"):
+            function(SPEC, source)
 
 
 def test_a_thread_that_has_not_used_cuda(weights):

@@ -76,7 +76,7 @@ def test_tables_and_two_level_scales_are_saved():
     )
     scales = tables["scale_table"][source.scales.long()] * 0.5 + 0.75
     twin = qt.Linear(spec)
-    twin.load_state_dict(qt.Linear.from_tensors(spec, source).state_dict())
+    twin.load_state_dict(qt.Linear.from_tensors(source, spec).state_dict())
     torch.testing.assert_close(
         twin.dequantize().cpu(), tables["table"][source.codes.long()] * scales.repeat_interleave(64, 1)
     )

@@ -1,11 +1,12 @@
 """qkiln.load and qkiln.quantize, on tiny models."""
 
 import copy
+import json
 
 import pytest
 import torch
 import transformers
-from checkpoints import save_both
+from checkpoints import fp8, gptq, save_both
 from safetensors.torch import load_file, save_file
 from support import DEVICE, relative_error
 
@@ -25,6 +26,7 @@ SETTINGS = {
     "mixtral": MIXTURE,
     "qwen3_moe": MIXTURE | {"moe_intermediate_size": 64},
     "gpt_oss": MIXTURE,
+    "hrm_text": SIZES | {"H_cycles": 1, "L_cycles": 1},
     "llama4_text": MIXTURE | {"intermediate_size_mlp": 64, "num_experts_per_tok": 1},
 }
 
@@ -50,6 +52,7 @@ def assert_as_close_as_fp16(model, dense):
     ("kind", "method", "count"),
     [
         *[("llama", "gptq", 8), ("llama", "fp8", 8), ("gpt2", "gptq", 4), ("llava", "fp8", 12)],
+        *[("llama", "awq", 8), ("llama", "bitsandbytes", 8)],
         *[("mixtral", "gptq", 7), ("qwen3_moe", "fp8", 7), ("gpt_oss", "mxfp4", 2), ("llama4_text", "fp8", 10)],
     ],
 )
@@ -60,6 +63,71 @@ def test_load(tmp_path, kind, method, count):
     assert type(model) is type(original)
     assert sum(isinstance(module, qt.QuantizedWeights) for module in model.modules()) == count
     assert_as_close_as_fp16(model, type(original).from_pretrained(dense, dtype=torch.float32))
+
+
+def assert_loads(original, quantised, dense):
+    model = qkiln.load(quantised, max_tokens=6, progress=False)
+    assert_as_close_as_fp16(model, type(original).from_pretrained(dense, dtype=torch.float32))
+    return model
+
+
+@pytest.mark.parametrize(
+    ("kind", "exceptions", "first"),
+    [
+        ("llama", {"embed_tokens": fp8}, "model.embed_tokens to"),
+        ("gpt2", {"wte": fp8}, "transformer.wte to"),
+        ("mixtral", {".gate.": fp8}, "moe.gate to"),
+        ("mixtral", {"experts.1.w2": None}, "experts.0.w1 and 7 more"),
+        ("hrm_text", {}, "gqkv_proj and"),
+    ],
+    ids=["embedding", "tied embedding", "router", "dense expert", "rearranged"],
+)
+def test_what_the_model_needs_dense_is_expanded(tmp_path, kind, exceptions, first):
+    original = tiny(kind)
+    with pytest.warns(UserWarning, match=f"expanding .*{first}"):
+        assert_loads(original, *save_both(original, "fp8", tmp_path, exceptions))
+
+
+def test_experts_of_mixed_formats_stay_quantised(tmp_path):
+    original = tiny("mixtral")
+    exceptions = {"experts.1.w3": lambda weight: gptq(weight, torch.randperm(64))}
+    model = assert_loads(original, *save_both(original, "gptq", tmp_path, exceptions, desc_act=True))
+    stacks = [module.spec for module in model.modules() if isinstance(module, qt.QuantizedWeights)]
+    assert sorted(spec.experts for spec in stacks if spec.experts) == [1, 1, 1, 2, 2, 2]
+
+
+def test_bitnet_layers_keep_their_norms(tmp_path):
+    quantised, dense = save_both(tiny("llama"), "bitnet", tmp_path, use_rms_norm=True, rms_norm_eps=0.01)
+    twin = transformers.AutoModelForCausalLM.from_pretrained(dense, dtype=torch.float32)
+    tensors = {name: tensor.clone() for name, tensor in load_file(quantised / "model.safetensors").items()}
+    for name, module in list(twin.named_modules()):
+        if isinstance(module, torch.nn.Linear):
+            norm = transformers.models.llama.modeling_llama.LlamaRMSNorm(module.in_features, 0.01)
+            tensors[f"{name}.rms_norm.weight"] = (torch.rand(module.in_features) + 0.5).half()
+            norm.weight.data = tensors[f"{name}.rms_norm.weight"].float()
+            twin.set_submodule(name, torch.nn.Sequential(norm, module))
+    save_file(tensors, quantised / "model.safetensors")
+    assert_as_close_as_fp16(qkiln.load(quantised, max_tokens=6, progress=False), twin)
+
+
+@pytest.mark.parametrize("files", [["gptq_model-4bit-32g"], ["m-00001-of-00002", "m-00002-of-00002"]])
+def test_other_file_names_a_padded_head_and_settings_for_generation(tmp_path, files):
+    original = tiny("llama")
+    original.generation_config.max_new_tokens = 7
+
+    def padded(weight):
+        stored, dense = gptq(torch.cat([weight, weight[:32]]))
+        return stored, dense[:-32]
+
+    quantised, dense = save_both(original, "gptq", tmp_path, {"lm_head": padded})
+    tensors = load_file(quantised / "model.safetensors")
+    homes = {name: f"{files[index % len(files)]}.safetensors" for index, name in enumerate(tensors)}
+    for file in {*homes.values()}:
+        save_file({name: tensors[name] for name in tensors if homes[name] == file}, quantised / file)
+    if len(files) > 1:
+        (quantised / "m.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
+    (quantised / "model.safetensors").unlink()
+    assert assert_loads(original, quantised, dense).generation_config.max_new_tokens == 7
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2", "mixtral", "gpt_oss", "llama4_text"])
@@ -94,6 +162,10 @@ def test_load_refuses_what_would_not_be_the_model(tmp_path):
         qkiln.load(dense)
     with pytest.raises(TypeError, match=r"dtype is torch\.float32"):
         qkiln.load(quantised, dtype=torch.float32)
+    with pytest.raises(TypeError, match="no keyword device_map; it has device, "):
+        qkiln.load(quantised, device_map="auto")
+    with pytest.raises(ValueError, match="max_tokens is 0"):
+        qkiln.load(quantised, max_tokens=0)
     tensors = {name: tensor.clone() for name, tensor in load_file(quantised / "model.safetensors").items()}
     del tensors["model.norm.weight"]
     save_file(tensors, quantised / "model.safetensors")
@@ -107,15 +179,10 @@ def test_load_refuses_what_would_not_be_the_model(tmp_path):
 def test_load_refuses_codes_that_it_would_not_run(tmp_path):
     quantised, _ = save_both(tiny("llama"), "fp8", tmp_path)
     tensors = {name: tensor.clone() for name, tensor in load_file(quantised / "model.safetensors").items()}
-    embedding = tensors["model.embed_tokens.weight"].to(torch.float8_e4m3fn)
-    extras = {
-        "is a Embedding": {"model.embed_tokens.weight": embedding, "model.embed_tokens.weight_scale": torch.ones(1)},
-        "experts.down_proj cannot run": {"model.layers.0.mlp.experts.down_proj": embedding.view(2, 48, 64)},
-    }
-    for message, extra in extras.items():
-        save_file(tensors | extra, quantised / "model.safetensors")
-        with pytest.raises(qkiln.UnsupportedError, match=message):
-            qkiln.load(quantised)
+    tensors["model.layers.0.mlp.experts.down_proj"] = torch.zeros(2, 48, 64, dtype=torch.float8_e4m3fn)
+    save_file(tensors, quantised / "model.safetensors")
+    with pytest.raises(qkiln.UnsupportedError, match=r"experts\.down_proj cannot run"):
+        qkiln.load(quantised)
 
 
 def test_siblings_fuse_and_take_a_gate(tmp_path):

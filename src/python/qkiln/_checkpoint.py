@@ -13,7 +13,7 @@ from ._layouts import Form, source_forms
 from ._spec import Spec
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class LayerInfo:
     """What the headers say of a layer. `role` is a `qk_role`, such as "q" or "down"."""
 
@@ -32,17 +32,17 @@ class Weights:
     def __init__(self, handle: ctypes.c_void_p, checkpoint: "Checkpoint") -> None:
         self.handle, self._checkpoint = handle.value or 0, checkpoint
         release_with(self, _abi.model.qk_weights_free, self.handle, checkpoint)
-        desc, self._source, self._info = Spec(1, 8).to_desc(), _abi.source(), _abi.weights_info()
+        desc, self._source, self._info = Spec(1, 8)._to_desc(), _abi.source(), _abi.weights_info()
         check_model(_abi.model.qk_weights_describe(handle, byref(desc), byref(self._source), byref(self._info)))
         parts = desc.global_scales
         rows = (ctypes.c_int64 * parts).from_address(self._source.part_rows) if parts else ()
-        self.spec = Spec.from_desc(desc, tuple(rows))
+        self.spec = Spec._from_desc(desc, tuple(rows))
         self.layout = _abi.name_of(self._source.layout, _abi.LAYOUTS)
         self.scale_offset: float = self._source.scale_offset
         self.x_scale: float | None = self._info.x_scale or None
         self._bias_type = _abi.name_of(desc.bias_type, _abi.TYPES) if self._info.bias else None
 
-    def buffers(self) -> dict[str, tuple[Form, "ctypes.Array[ctypes.c_uint8]"]]:
+    def _buffers(self) -> dict[str, tuple[Form, "ctypes.Array[ctypes.c_uint8]"]]:
         """The tensors of its `qk_source`, and "bias" if it has one. They must not be written to."""
         forms = source_forms(self.spec, self.layout)
         if self.spec.act_order:
@@ -95,7 +95,8 @@ class Checkpoint:
         info = _abi.layer_info()
         check_model(_abi.model.qk_model_layer_info(self.handle, index, byref(info)))
         role, expert = _abi.name_of(info.role, _abi.ROLES), info.expert if info.expert >= 0 else None
-        return LayerInfo(os.fsdecode(info.name), info.format.decode(), info.n, info.k, info.stored_bytes, role, expert)
+        sizes = {"n": info.n, "k": info.k, "stored_bytes": info.stored_bytes}
+        return LayerInfo(name=os.fsdecode(info.name), format=info.format.decode(), role=role, expert=expert, **sizes)
 
     def _skipped(self, index: int) -> tuple[str, str]:
         name, reason = ctypes.c_char_p(), ctypes.c_char_p()

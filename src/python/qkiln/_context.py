@@ -94,10 +94,16 @@ class Op:
     """A spec's kernels in a context. It holds no weights. The types are names such as "bf16"."""
 
     def __init__(
-        self, context: Context, spec: Spec, x_type: str = "f16", output: str | None = None, bias_type: str | None = None
+        self,
+        context: Context,
+        spec: Spec,
+        x_type: str = "f16",
+        *,
+        output: str | None = None,
+        bias_type: str | None = None,
     ) -> None:
         handle = ctypes.c_void_p()
-        check(_abi.core.qk_op_create(context.handle, byref(spec.to_desc(x_type, output, bias_type)), byref(handle)))
+        check(_abi.core.qk_op_create(context.handle, byref(spec._to_desc(x_type, output, bias_type)), byref(handle)))
         self.context, self.spec, self.handle = context, spec, handle.value or 0
         release_with(self, _abi.core.qk_op_destroy, self.handle, context)
         self.packed_size: int = _abi.core.qk_packed_size(handle)

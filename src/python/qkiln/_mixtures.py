@@ -1,13 +1,15 @@
 """Stands in for the modules in which transformers stacks a block's experts."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ._checkpoint import Checkpoint, LayerInfo
-from .torch import Experts
-from .torch._experts import Gate
+from ._errors import UnsupportedError
+from .torch import Experts, QuantizedWeights, Routing, combine, group_tokens
+from .torch._experts import Gate, stack_weights
 
 _FUSED_GATES = {"SiLU": "silu", "SiLUActivation": "silu", "GELUActivation": "gelu", "GELUTanh": "gelu-tanh"}
 
@@ -20,6 +22,38 @@ class _DenseBatchExperts(Experts):
         return self.down.multiply(inner).reshape(x.shape)
 
 
+class _LikeExperts(torch.nn.Module):
+    """The experts of a block that share their formats. Gate and up rows stay apart, as theirs may differ."""
+
+    expert_map: Tensor
+
+    def __init__(self, stacks: list[QuantizedWeights], members: list[int], count: int) -> None:
+        super().__init__()
+        self.first, self.down = torch.nn.ModuleList(stacks[:-1]), stacks[-1]
+        places = [members.index(expert) if expert in members else -1 for expert in range(count)]
+        self.register_buffer("expert_map", self.down.packed.new_tensor(places, dtype=torch.int32), persistent=False)
+        # Rows are grouped in 16 bits, and each stack rounds them as it needs.
+        self.grouping = stacks[0].spec.replace(activation="auto", x_scales="none")
+
+    def forward(self, x: Tensor, ids: Tensor, weights: Tensor, gate: Callable[[Tensor], Tensor]) -> Tensor:
+        routing = Routing(ids, weights, self.expert_map)
+        groups = group_tokens(x, self.grouping, routing)
+        parts = [stack.multiply(groups.rows, offsets=groups.offsets) for stack in self.first]  # type: ignore[operator]
+        rows = self.down.multiply(gate(torch.cat(parts, -1)), offsets=groups.offsets)
+        return combine(rows, self.down.spec, routing, groups.places)
+
+
+class _MixedExperts(torch.nn.Module):
+    """A block whose experts no two ops can hold."""
+
+    def __init__(self, kinds: list[_LikeExperts], gate: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.kinds, self.gate = torch.nn.ModuleList(kinds), gate
+
+    def forward(self, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
+        return torch.stack([kind(x, ids, weights, self.gate) for kind in self.kinds]).sum(0)
+
+
 def _is_llama4(module: torch.nn.Module) -> bool:
     return type(module).__name__ == "Llama4TextExperts"
 
@@ -27,6 +61,14 @@ def _is_llama4(module: torch.nn.Module) -> bool:
 def is_experts(module: torch.nn.Module) -> bool:
     """All but Llama 4's are called with x, ids and weights, and say how they are stored."""
     return _is_llama4(module) or (hasattr(module, "_apply_gate") and hasattr(module, "is_transposed"))
+
+
+def is_partly_dense(module: Any, layers: list[LayerInfo]) -> bool:
+    """Where a checkpoint has a layer for each expert's matrix, transformers can stack them only if all are dense."""
+    if not is_experts(module) or _is_llama4(module):
+        return False
+    is_fused = any(layer.role.startswith("gate_up") for layer in layers)
+    return not is_fused and len(layers) < module.down_proj.shape[0] * (3 if module.has_gate else 2)
 
 
 def hollow(module: torch.nn.Module) -> None:
@@ -53,12 +95,26 @@ def _kind_of(module: torch.nn.Module) -> type[Experts]:
     return _DenseBatchExperts if _is_llama4(module) else Experts
 
 
+def _mixed(module: Any, checkpoint: Checkpoint, experts: list[list[str]], options: dict[str, Any]) -> _MixedExperts:
+    """`experts` names each one's layers, with down last."""
+    members: dict[object, list[int]] = {}
+    for expert, names in enumerate(experts):
+        members.setdefault(tuple(checkpoint.read(name).spec for name in names), []).append(expert)
+    changes = dict(options)
+    device, dtype, kinds = changes.pop("device"), changes.pop("dtype"), []
+    for alike in members.values():
+        columns = zip(*(experts[expert] for expert in alike), strict=True)
+        stacks = [stack_weights(map(checkpoint.read, names), len(alike), device, dtype, changes) for names in columns]
+        kinds.append(_LikeExperts(stacks, alike, len(experts)))
+    return _MixedExperts(kinds, module._apply_gate if module.has_gate else module.act_fn)
+
+
 def from_checkpoint(
     module: Any,
     checkpoint: Checkpoint,
     layers: list[LayerInfo],
     options: dict[str, Any],
-) -> Experts:
+) -> torch.nn.Module:
     count = module.down_proj.shape[0]
     first: list[list[str]] = [[] for _ in range(count)]
     second: list[list[str]] = [[] for _ in range(count)]
@@ -69,7 +125,13 @@ def from_checkpoint(
     if not all(first) or not all(second):
         raise ValueError("some of its experts are quantised, and some are dense or missing")
     gate_up, down = map(checkpoint.read, first), map(checkpoint.read, second)
-    return _kind_of(module).from_weights(gate_up, down, count, gate=_gate_of(module), **options)
+    try:
+        return _kind_of(module).from_weights(gate_up, down, count, gate=_gate_of(module), **options)
+    except UnsupportedError:
+        # Only reading them tells whether they are alike. A failure for another cause comes again below.
+        if _is_llama4(module):
+            raise
+    return _mixed(module, checkpoint, [up + down for up, down in zip(first, second, strict=True)], options)
 
 
 def from_dense(module: Any, name: str, options: dict[str, Any]) -> Experts | None:

@@ -45,6 +45,7 @@ class Spec:
     k: int
     weight: str = "uint4"
     group_size: int = 128  # -1 for a whole row
+    _: dataclasses.KW_ONLY
     # A constant; or "none", "int", "float" or "offset". None is half the range of unsigned codes, and else "none".
     zeros: int | str | None = None
     scale_type: str = "f16"
@@ -86,24 +87,24 @@ class Spec:
         settle("key", json.dumps({field.name: getattr(self, field.name) for field in given}))
 
     @classmethod
-    def of(cls, name: str, n: int, k: int, **changes: Any) -> "Spec":
+    def of(cls, name: str, /, n: int, k: int, **changes: Any) -> "Spec":
         """A format by name: a type of weight, "mxfp4", "mxfp8", "nvfp4", "fp8-block" or a GGUF type like "q4_k"."""
         blocks = [layout[5:] for layout in _abi.LAYOUTS if layout.startswith("gguf-")]
         number_of("the format", name, dict.fromkeys([*_CHOICES["weight"], *_NAMED_FORMATS, *blocks], 0))
         if name in _NAMED_FORMATS or name not in blocks:
             spec = cls(n, k, **_NAMED_FORMATS.get(name, {"weight": name}), part_rows=(n,) if name == "nvfp4" else ())
         else:
-            desc = cls(n, k).to_desc()
+            desc = cls(n, k)._to_desc()
             check(_abi.core.qk_op_desc_set_gguf(byref(desc), _abi.LAYOUTS[f"gguf-{name}"]))
-            spec = cls.from_desc(desc)
+            spec = cls._from_desc(desc)
         return spec.replace(**changes)
 
     @classmethod
-    def from_key(cls, key: str) -> "Spec":
+    def _from_key(cls, key: str) -> "Spec":
         return cls(**json.loads(key))
 
     @classmethod
-    def from_desc(cls, desc: Any, part_rows: tuple[int, ...] = ()) -> "Spec":
+    def _from_desc(cls, desc: Any, part_rows: tuple[int, ...] = ()) -> "Spec":
         """Takes what a checkpoint decides from a `qk_op_desc`."""
         zeros = name_of(desc.zeros, _abi.ZEROS)
         return cls(
@@ -119,7 +120,7 @@ class Spec:
             act_order=bool(desc.flags & _abi.OP_FLAGS["act_order"]),
         )
 
-    def to_desc(self, x_type: str = "f16", output: str | None = None, bias_type: str | None = None) -> Any:
+    def _to_desc(self, x_type: str = "f16", output: str | None = None, bias_type: str | None = None) -> Any:
         """The `qk_op_desc` for 16-bit activations of `x_type`, or for this spec's 8-bit ones."""
         zeros, zero = (self.zeros, 0) if isinstance(self.zeros, str) else ("constant", self.zeros)
         fields = {name: choices[getattr(self, name)] for name, choices in _CHOICES.items()}
@@ -136,6 +137,9 @@ class Spec:
         )
 
     def replace(self, **changes: Any) -> "Spec":
+        fields = [field.name for field in dataclasses.fields(self) if field.init]
+        if unknown := [name for name in changes if name not in fields]:
+            raise TypeError(f"{unknown[0]} is not a keyword here, nor a field of a Spec: {', '.join(fields)}")
         return dataclasses.replace(self, **changes)
 
     @property

@@ -3,6 +3,7 @@
 import fnmatch
 import os
 import warnings
+from collections import OrderedDict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,14 +16,16 @@ except ImportError as error:
     raise ImportError(f"qkiln.load and qkiln.quantize need `pip install qkiln[transformers]`: {error}") from error
 
 from . import _mixtures, _pretrained
-from ._checkpoint import Checkpoint
+from ._checkpoint import Checkpoint, LayerInfo
 from ._errors import UnsupportedError
 from .torch import Linear, _cuda, prepare
 from .torch._cuda import Device
 from .torch._linear import model_dtype
-from .torch._prepare import with_progress
+from .torch._prepare import expect_max_tokens, with_progress
 
 Model = TypeVar("Model", bound=torch.nn.Module)
+
+_RUNNING_FIELDS = ("activation", "x_scales", "backend", "batch_invariant", "f16_accumulate")
 
 
 def _folder_of(path: str | os.PathLike[str]) -> Path:
@@ -40,6 +43,16 @@ def _install(model: torch.nn.Module, name: str, module: torch.nn.Module) -> None
     setattr(model.get_submodule(parent), child, module)
 
 
+def _loaded(module: Any, checkpoint: Checkpoint, layers: list[LayerInfo], options: dict[str, Any]) -> torch.nn.Module:
+    if _mixtures.is_experts(module):
+        return _mixtures.from_checkpoint(module, checkpoint, layers, options)
+    weights, n = checkpoint.read(layers[0].name), _pretrained.shape_of(module)[0]
+    linear = Linear.from_weights(weights if weights.spec.n == n else weights.slice(range(n)), **options)
+    if hasattr(module, "rms_norm"):
+        return torch.nn.Sequential(OrderedDict(rms_norm=module.rms_norm, linear=linear))
+    return linear
+
+
 def load(
     path: str | os.PathLike[str],
     *,
@@ -52,8 +65,12 @@ def load(
     """A ready model from a quantised safetensors checkpoint, in a folder or on the Hugging Face Hub.
 
     Its layers go to the GPU one at a time. `dtype` defaults to the checkpoint's, and `max_tokens` is as for
-    `qkiln.torch.prepare`. `changes` are fields of each layer's `Spec`, such as `batch_invariant=True`.
+    `qkiln.torch.prepare`. `changes` are fields of a `Spec` that say how to run a layer, such as `batch_invariant`.
     """
+    if unknown := [name for name in changes if name not in _RUNNING_FIELDS]:
+        known = ", ".join(("device", "dtype", "max_tokens", "progress", *_RUNNING_FIELDS))
+        raise TypeError(f"qkiln.load has no keyword {unknown[0]}; it has {known}")
+    expect_max_tokens(max_tokens)
     path = _folder_of(path)
     checkpoint = Checkpoint(path)
     if checkpoint.format == "gguf":
@@ -62,19 +79,19 @@ def load(
         raise FileNotFoundError(f"{path}: it has a config, but no .safetensors file")
     device, dtype = _cuda.gpu(device), dtype or _cuda.DTYPES[checkpoint.activation]
     _cuda.expect_dtype("dtype", dtype, _cuda.HALVES)
-    model, places = _pretrained.load_dense_parts(path if path.is_dir() else path.parent, checkpoint, dtype)
+
+    def expanded(name: str) -> torch.Tensor:
+        return Linear.from_weights(checkpoint.read(name), device=device, dtype=dtype).weight.cpu()
+
+    model, places = _pretrained.load_dense_parts(path, checkpoint, dtype, expanded)
     options = {"device": device, "dtype": dtype, **changes}
     for name, layers in with_progress(places.items(), "Packing layers", len(places), progress):
-        module = model.get_submodule(name)
         try:
-            if _mixtures.is_experts(module):
-                _install(model, name, _mixtures.from_checkpoint(module, checkpoint, layers, options))
-            else:
-                _install(model, name, Linear.from_weights(checkpoint.read(layers[0].name), **options))
+            _install(model, name, _loaded(model.get_submodule(name), checkpoint, layers, options))
         except ValueError as error:
             raise UnsupportedError(f"{path}: {name}: {error}") from error
     # The dense parts come last, so that a layer's upload never sits on top of the whole model.
-    torch.nn.Module.to(model, device).requires_grad_(False)
+    torch.nn.Module.to(model, device).requires_grad_(False).eval()
     prepare(model, max_tokens, progress=progress)
     return model
 
@@ -105,7 +122,7 @@ def _converted(module: Any, name: str, options: dict[str, Any]) -> torch.nn.Modu
 
 def quantize(
     model: Model,
-    name: str = "uint4",
+    format_name: str = "uint4",
     *,
     skip: Sequence[str] = ("*.gate", "*.router", "*_gate"),
     device: Device = None,
@@ -114,11 +131,12 @@ def quantize(
     progress: bool = True,
     **changes: Any,
 ) -> Model:
-    """Rounds a dense model's linear layers and experts to `Spec.of(name, n, k, **changes)`, in place.
+    """Rounds a dense model's linear layers and experts to `Spec.of(format_name, n, k, **changes)`, in place.
 
     The head stays dense, as do modules whose names match a pattern in `skip`, which by default names routers. The
     model ends on `device`, else its own GPU, else the current one. A float32 model becomes bfloat16.
     """
+    expect_max_tokens(max_tokens)
     names = _convertible(model, [skip] if isinstance(skip, str) else skip)
     if not names:
         raise ValueError("the model has no dense linear layer to quantise; for one layer use Linear.from_dense")
@@ -126,8 +144,9 @@ def quantize(
     device = _cuda.nearest_gpu(first.device) if device is None else _cuda.gpu(device)
     was, dtype = first.dtype, dtype or model_dtype(first.dtype)
     del first
+    options = {"device": device, "dtype": dtype, **changes}
     for module_name in with_progress(names, "Quantising layers", len(names), progress):
-        module = _converted(model.get_submodule(module_name), name, {"device": device, "dtype": dtype, **changes})
+        module = _converted(model.get_submodule(module_name), format_name, options)
         if module is None:
             warnings.warn(f"{module_name} stays dense, as its width is no multiple of 8", stacklevel=2)
         else:

@@ -80,7 +80,7 @@ def x_dtype(spec: Spec, model: torch.dtype) -> torch.dtype:
     return model if model in x_dtypes(spec) else x_dtypes(spec)[0]
 
 
-spec_of = functools.cache(Spec.from_key)
+spec_of = functools.cache(Spec._from_key)
 
 
 @functools.cache
@@ -97,7 +97,7 @@ def op_for(
     if bias:
         expect_dtype("bias", bias, FLOATS)
     output_type, bias_type = (TYPE_NAMES[dtype] if dtype else None for dtype in (output, bias))
-    return Op(context(device), spec, TYPE_NAMES[x], output_type, bias_type)
+    return Op(context(device), spec, TYPE_NAMES[x], output=output_type, bias_type=bias_type)
 
 
 def op_in_model(

@@ -9,7 +9,7 @@ from torch import Tensor
 from .._checkpoint import Weights
 from . import _cuda, _weights
 from ._cuda import Device
-from ._linear import model_dtype, spec_for_dense
+from ._linear import checkpoint_dtype, model_dtype, spec_for_dense
 from ._matmul import quantize_x
 from ._routing import Routing, combine, expert_layer, group_tokens
 from ._stored import QuantizedWeights
@@ -22,12 +22,13 @@ def _gate_fields(gate: Gate, interleaved: bool) -> dict[str, Any]:
     return {"gate": gate, "gate_interleaved": interleaved} if isinstance(gate, str) else {}
 
 
-def _stack_weights(
-    experts: Iterable[Weights], count: int, device: Device, dtype: torch.dtype, changes: dict[str, Any]
+def stack_weights(
+    experts: Iterable[Weights], count: int, device: Device, dtype: torch.dtype | None, changes: dict[str, Any]
 ) -> QuantizedWeights:
     stack = None
     for expert, weights in zip(range(count), experts, strict=True):
         if stack is None:
+            dtype = dtype or checkpoint_dtype(weights)
             stack = QuantizedWeights(weights.spec.replace(experts=count, **changes), device=device, dtype=dtype)
         stack.assign_weights(weights, expert=expert)
     if stack is None:
@@ -43,7 +44,7 @@ def _stack_dense(
     count, n, k = dense.shape
     stack = QuantizedWeights(spec_for_dense(name, n, k, dtype, experts=count, **changes), device=device, dtype=dtype)
     for expert in range(count):
-        source = _weights.quantize(stack.spec, dense[expert].detach().to(device))
+        source = _weights.quantize(dense[expert].detach().to(device), stack.spec)
         stack.assign(source, None if bias is None else bias[expert], expert=expert)
     return stack
 
@@ -75,13 +76,13 @@ class Experts(torch.nn.Module):
         gate: Gate = "silu",
         gate_interleaved: bool = False,
         device: Device = None,
-        dtype: torch.dtype = torch.float16,
+        dtype: torch.dtype | None = None,
         **changes: Any,
     ) -> "Experts":
         """From `count` results of `qkiln.Checkpoint.read` each. Generators keep only one in memory at a time."""
         return cls(
-            _stack_weights(gate_up, count, device, dtype, changes | _gate_fields(gate, gate_interleaved)),
-            _stack_weights(down, count, device, dtype, changes),
+            stack_weights(gate_up, count, device, dtype, changes | _gate_fields(gate, gate_interleaved)),
+            stack_weights(down, count, device, dtype, changes),
             None if isinstance(gate, str) else gate,
         )
 
@@ -90,7 +91,7 @@ class Experts(torch.nn.Module):
         cls,
         gate_up: Tensor,
         down: Tensor,
-        name: str = "uint4",
+        format_name: str = "uint4",
         *,
         gate_up_bias: Tensor | None = None,
         down_bias: Tensor | None = None,
@@ -100,13 +101,14 @@ class Experts(torch.nn.Module):
         dtype: torch.dtype | None = None,
         **changes: Any,
     ) -> "Experts":
-        """Rounds [E, 2 * inner, hidden] and [E, hidden, inner] to the format `Spec.of(name, n, k, **changes)`."""
+        """Rounds [E, 2 * inner, hidden] and [E, hidden, inner] to `Spec.of(format_name, n, k, **changes)`."""
         device = _cuda.nearest_gpu(down.device) if device is None else _cuda.gpu(device)
         dtype = dtype or model_dtype(down.dtype)
         _cuda.expect_dtype("dtype", dtype, _cuda.HALVES)
+        gated = changes | _gate_fields(gate, gate_interleaved)
         return cls(
-            _stack_dense(gate_up, gate_up_bias, name, device, dtype, changes | _gate_fields(gate, gate_interleaved)),
-            _stack_dense(down, down_bias, name, device, dtype, changes),
+            _stack_dense(gate_up, gate_up_bias, format_name, device, dtype, gated),
+            _stack_dense(down, down_bias, format_name, device, dtype, changes),
             None if isinstance(gate, str) else gate,
         )
 
@@ -124,9 +126,9 @@ class Experts(torch.nn.Module):
         if self.activation is None:
             return expert_layer(
                 x, routing, first.packed, first.spec, second.packed, second.spec, gate_up_bias=first.bias,
-                down_bias=second.bias, x_scale=first.static_scale, down_x_scale=second.static_scale,
+                down_bias=second.bias, x_scale=first.x_scale, down_x_scale=second.x_scale,
             )  # fmt: skip
-        codes, scales = (x, None) if first.spec.activation == "auto" else quantize_x(x, first.spec, first.static_scale)
+        codes, scales = (x, None) if first.spec.activation == "auto" else quantize_x(x, first.spec, first.x_scale)
         groups = group_tokens(codes, first.spec, routing, scales)
         inner = first.multiply(groups.rows, offsets=groups.offsets, x_scales=groups.x_scales, out_dtype=x.dtype)
         rows = second.multiply(self.activation(inner), offsets=groups.offsets)

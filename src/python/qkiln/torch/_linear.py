@@ -18,6 +18,10 @@ def model_dtype(dtype: torch.dtype) -> torch.dtype:
     return dtype if dtype in _cuda.HALVES else torch.bfloat16
 
 
+def checkpoint_dtype(weights: Weights) -> torch.dtype:
+    return _cuda.DTYPES[weights._checkpoint.activation]
+
+
 def spec_for_dense(name: str, n: int, k: int, dtype: torch.dtype, **changes: Any) -> Spec:
     """A bare type of weight gets scales of the model's type, as in C and in the tool."""
     spec = Spec.of(name, n, k)
@@ -47,8 +51,8 @@ class Linear(QuantizedWeights):
     @classmethod
     def from_tensors(
         cls,
-        spec: Spec,
         source: Source,
+        spec: Spec,
         bias: Tensor | None = None,
         *,
         device: Device = None,
@@ -65,11 +69,14 @@ class Linear(QuantizedWeights):
         weights: Weights,
         *,
         device: Device = None,
-        dtype: torch.dtype = torch.float16,
+        dtype: torch.dtype | None = None,
         **changes: Any,
     ) -> "Linear":
-        """From `qkiln.Checkpoint.read`. `changes` are fields of the spec that say how to run it, such as `gate`."""
-        layer = cls(weights.spec.replace(**changes), device=device, dtype=dtype)
+        """From `qkiln.Checkpoint.read`. `changes` are fields of the spec that say how to run it, such as `gate`.
+
+        `dtype` defaults to the checkpoint's.
+        """
+        layer = cls(weights.spec.replace(**changes), device=device, dtype=dtype or checkpoint_dtype(weights))
         layer.assign_weights(weights)
         return layer
 
@@ -77,14 +84,14 @@ class Linear(QuantizedWeights):
     def from_dense(
         cls,
         dense: torch.nn.Linear | Tensor,
-        name: str = "uint4",
+        format_name: str = "uint4",
         *,
         bias: Tensor | None = None,
         device: Device = None,
         dtype: torch.dtype | None = None,
         **changes: Any,
     ) -> "Linear":
-        """Rounds a module, or an [N,K] matrix and `bias`, to the format `Spec.of(name, n, k, **changes)`."""
+        """Rounds a module, or an [N,K] matrix and `bias`, to the format `Spec.of(format_name, n, k, **changes)`."""
         if isinstance(dense, torch.nn.Linear):
             bias = dense.bias if bias is None else bias
             dense = dense.weight
@@ -93,5 +100,5 @@ class Linear(QuantizedWeights):
         device = _cuda.nearest_gpu(dense.device) if device is None else _cuda.gpu(device)
         dtype = dtype or model_dtype(dense.dtype)
         _cuda.expect_dtype("dtype", dtype, _cuda.HALVES)
-        spec = spec_for_dense(name, dense.shape[0], dense.shape[1], dtype, **changes)
-        return cls.from_tensors(spec, _weights.quantize(spec, dense.detach().to(device)), bias, dtype=dtype)
+        spec = spec_for_dense(format_name, dense.shape[0], dense.shape[1], dtype, **changes)
+        return cls.from_tensors(_weights.quantize(dense.detach().to(device), spec), spec, bias, dtype=dtype)

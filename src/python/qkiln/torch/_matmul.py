@@ -131,7 +131,7 @@ def matmul(
 
 def _quantize_x(codes: Tensor, written: Tensor | None, x: Tensor, key: str, given: Tensor | None) -> None:
     op = _cuda.op_for(key, x.device, codes.dtype)
-    given = _tensors.checked_static_scale("scale", given, op.spec, x)
+    given = _tensors.checked_static_scale("x_scale", given, op.spec, x)
     rows, stride = _tensors.aligned_rows(x, op.spec.k)
     args = _abi.quantize_x_args(
         m=x.numel() // op.spec.k,
@@ -148,10 +148,10 @@ def _quantize_x(codes: Tensor, written: Tensor | None, x: Tensor, key: str, give
 register("quantize_x", _quantize_x, "codes", "written")
 
 
-def quantize_x(x: Tensor, spec: Spec, scale: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+def quantize_x(x: Tensor, spec: Spec, x_scale: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
     """Rounds 16-bit x for a spec with 8-bit activations, and returns `matmul`'s x and x_scales.
 
-    `scale` is for a spec whose x_scales is "tensor", which is given and not computed.
+    `x_scale` is for a spec whose x_scales is "tensor", which is given and not computed.
     """
     if spec.activation == "auto":
         raise ValueError('the spec\'s activation is "auto", but must be "int8" or "e4m3"')
@@ -163,5 +163,5 @@ def quantize_x(x: Tensor, spec: Spec, scale: Tensor | None = None) -> tuple[Tens
     written = None
     if spec.x_scales in ("token", "block"):
         written = x.new_empty(_tensors.x_scales_shape(spec.x_scales, spec.k, x.shape[:-1]), dtype=torch.float32)
-    (torch.ops.qkiln.quantize_x.default if is_traced(x) else _quantize_x)(codes, written, x, spec.key, scale)
-    return codes[..., : spec.k], scale if written is None else written
+    (torch.ops.qkiln.quantize_x.default if is_traced(x) else _quantize_x)(codes, written, x, spec.key, x_scale)
+    return codes[..., : spec.k], x_scale if written is None else written

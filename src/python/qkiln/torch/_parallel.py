@@ -34,7 +34,7 @@ class ColumnParallelLinear(torch.nn.Module):
     def from_dense(
         cls,
         dense: torch.nn.Linear,
-        name: str = "uint4",
+        format_name: str = "uint4",
         group: "dist.ProcessGroup | None" = None,
         *,
         gather_output: bool = False,
@@ -44,7 +44,7 @@ class ColumnParallelLinear(torch.nn.Module):
         _refuse_gate(options)
         rows = _share("out_features", dense.out_features, group)
         bias = None if dense.bias is None else dense.bias[rows.start : rows.stop]
-        local = Linear.from_dense(dense.weight[rows.start : rows.stop], name, bias=bias, **options)
+        local = Linear.from_dense(dense.weight[rows.start : rows.stop], format_name, bias=bias, **options)
         return cls(local, group, gather_output=gather_output)
 
     @classmethod
@@ -95,7 +95,7 @@ class RowParallelLinear(torch.nn.Module):
     def from_dense(
         cls,
         dense: torch.nn.Linear,
-        name: str = "uint4",
+        format_name: str = "uint4",
         group: "dist.ProcessGroup | None" = None,
         *,
         input_is_parallel: bool = True,
@@ -105,7 +105,7 @@ class RowParallelLinear(torch.nn.Module):
         """Rounds this rank's even share of a whole layer. The options are `Linear.from_dense`'s."""
         columns = _share("in_features", dense.in_features, group)
         bias = None if columns.start else dense.bias
-        local = Linear.from_dense(dense.weight[:, columns.start : columns.stop], name, bias=bias, **options)
+        local = Linear.from_dense(dense.weight[:, columns.start : columns.stop], format_name, bias=bias, **options)
         return cls(local, group, input_is_parallel=input_is_parallel, reduce_dtype=reduce_dtype)
 
     @classmethod

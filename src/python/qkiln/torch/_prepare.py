@@ -24,14 +24,20 @@ def with_progress(items: Iterable[Item], what: str, total: int, shown: bool) -> 
     return bar
 
 
+def expect_max_tokens(max_tokens: int | None) -> None:
+    if max_tokens is not None and (not isinstance(max_tokens, int) or max_tokens < 1):
+        raise ValueError(f"max_tokens is {max_tokens!r}, but must be a positive integer or None")
+
+
 def prepare(model: torch.nn.Module, max_tokens: int | None = None, *, progress: bool = False) -> None:
     """Readies every qkiln layer of a model for calls of up to `max_tokens`, or of any size.
 
     A kernel that was left out is compiled and loaded by the call that needs it, which stalls the GPU.
     """
+    expect_max_tokens(max_tokens)
     modules = list(model.modules())
     outputs = {id(module.local): module.reduce_dtype for module in modules if isinstance(module, RowParallelLinear)}
-    ops = {module.op(outputs.get(id(module))) for module in modules if isinstance(module, QuantizedWeights)}
+    ops = {module._op(outputs.get(id(module))) for module in modules if isinstance(module, QuantizedWeights)}
     # A token makes a row for each expert that it chooses.
     limits = {op: min((max_tokens or ANY_TOKENS) * (op.spec.experts or 1), ANY_TOKENS) for op in ops}
     kernels = {(op.context, name): (op, index) for op in ops for name, index in op.kernels(limits[op]).items()}

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._checkpoint import Weights
 from .._context import Op
+from .._errors import UnsupportedError
 from .._layouts import source_forms
 from .._spec import Spec
 from . import _cuda, _tensors, _weights
@@ -86,7 +87,7 @@ class QuantizedWeights(torch.nn.Module):
         return self._typed.dtype
 
     @property
-    def static_scale(self) -> Tensor | None:
+    def x_scale(self) -> Tensor | None:
         """For a spec whose x_scales is "tensor": the float32 scale of x, which may be written to."""
         bits = self._buffers["x_scale_bits"]
         return None if bits is None else bits.view(torch.float32)
@@ -101,21 +102,21 @@ class QuantizedWeights(torch.nn.Module):
         if spec.activation != "auto" and x.dtype in _cuda.HALVES:
             if "out" not in options:
                 options.setdefault("out_dtype", x.dtype)
-            x, options["x_scales"] = quantize_x(x, spec, self.static_scale)
+            x, options["x_scales"] = quantize_x(x, spec, self.x_scale)
         return matmul(x, buffers["packed"], spec, buffers["bias"], **options)  # type: ignore[arg-type]
 
-    def op(self, output: torch.dtype | None = None) -> Op:
+    def _op(self, output: torch.dtype | None = None) -> Op:
         """The op that a call in the module's type uses."""
         return _cuda.op_in_model(self.spec.key, self.packed.device, self.dtype, output or self.dtype, self.bias)
 
     def dequantize(self, dtype: torch.dtype = torch.float32) -> Tensor:
         """The dense weights: [N,K], or [E,N,K]."""
-        dense = [_weights.dequantize(self.spec, self.packed, dtype, expert=expert) for expert in self._experts()]
+        dense = [_weights.dequantize(self.packed, self.spec, dtype, expert=expert) for expert in self._experts()]
         return torch.stack(dense) if self.spec.experts else dense[0]
 
     def assign(self, source: Source, bias: Tensor | None = None, *, expert: int | None = None) -> None:
         """Packs one matrix in place, from tensors on any device. A bias is copied into the module's."""
-        _weights.pack(self.spec, source.to(self.packed.device), out=self.packed, expert=expert)
+        _weights.pack(source.to(self.packed.device), self.spec, out=self.packed, expert=expert)
         self._kept[expert or 0] = _kept_of(self.spec, source.g_idx, source.scale_offset)
         if bias is not None:
             _tensors.expect("bias", bias, bias.device, _cuda.FLOATS, (self.spec.n,))
@@ -127,9 +128,9 @@ class QuantizedWeights(torch.nn.Module):
     def assign_weights(self, weights: Weights, *, expert: int | None = None) -> None:
         """The same from a checkpoint. With experts, the static scale of x is the largest of theirs."""
         if _format_of(weights.spec.replace(experts=self.spec.experts)) != _format_of(self.spec):
-            raise ValueError(f"the weights are {weights.spec.key}, but the module holds {self.spec.key}")
+            raise UnsupportedError(f"the weights are {weights.spec.key}, but the module holds {self.spec.key}")
         self.assign(*_weights.upload(weights, self.packed.device), expert=expert)
-        if (scale := self.static_scale) is not None:
+        if (scale := self.x_scale) is not None:
             if weights.x_scale is None:
                 raise ValueError('the checkpoint has no static scale for x: use x_scales="token"')
             scale.fill_(max(weights.x_scale, scale.item() if expert else 0))
@@ -140,7 +141,7 @@ class QuantizedWeights(torch.nn.Module):
     def _public_tensors(self) -> dict[str, Tensor]:
         packed, matrices = self.packed.to(_cuda.nearest_gpu(self.packed.device)), []
         for expert, kept in zip(self._experts(), self._kept, strict=True):
-            plain = _weights.unpack(self.spec, packed, expert=expert)
+            plain = _weights.unpack(packed, self.spec, expert=expert)
             plain.codes = _narrow_codes(plain.codes, self.spec.bits)
             matrices.append({name: tensor.to(self.packed.device) for name, tensor in (plain.tensors() | kept).items()})
         tensors = matrices[0]

@@ -27,6 +27,7 @@ class Source:
     codes: Tensor
     scales: Tensor | None = None
     zeros: Tensor | None = None
+    _: dataclasses.KW_ONLY
     # Or "gptq", "gptq-v2", "awq", "rows", "compressed-tensors", "bitsandbytes", "gguf-q4_k" and so on.
     layout: str = "plain"
     g_idx: Tensor | None = None
@@ -49,7 +50,7 @@ class Source:
 def upload(weights: Weights, device: torch.device) -> tuple[Source, Tensor | None]:
     """Copies a checkpoint's layer to the GPU, and returns it with its bias."""
     fields = {}
-    for name, (form, data) in weights.buffers().items():
+    for name, (form, data) in weights._buffers().items():
         copy = torch.frombuffer(data, dtype=torch.uint8).to("cpu" if name == "g_idx" else device, copy=True)
         fields[name] = copy.view(DTYPES[form.type]).view(form.shape)
     bias = fields.pop("bias", None)
@@ -118,6 +119,8 @@ def _launch_for(name: str, op: Op, device: torch.device, expert: int | None, *ar
 
 
 def _op_near(name: str, tensor: Tensor, spec: Spec) -> Op:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} is a {type(tensor).__name__}, but must be a tensor")
     if not _cuda.is_gpu(tensor.device):
         raise ValueError(f"{name} is on {tensor.device}, but must be on a CUDA device")
     return _cuda.weights_op(spec, tensor.device)
@@ -150,11 +153,13 @@ def packed_size(spec: Spec, device: Device = None) -> int:
     return _cuda.weights_op(spec, _cuda.gpu(device)).packed_size
 
 
-def pack(spec: Spec, source: Source, *, out: Tensor | None = None, expert: int | None = None) -> Tensor:
+def pack(source: Source, spec: Spec, *, out: Tensor | None = None, expert: int | None = None) -> Tensor:
     """Reorders a matrix into bytes for `matmul`. Their layout is private and may change: never store them.
 
     Packing into the same `out` keeps captured graphs valid. Experts are packed one at a time, into one `out`.
     """
+    if not isinstance(source, Source):
+        raise TypeError(f"source is a {type(source).__name__}, but must be a qkiln.torch.Source")
     op, device = _op_near("codes", source.codes, spec), source.codes.device
     if out is None:
         out = torch.empty(op.packed_size, dtype=torch.uint8, device=device)
@@ -164,7 +169,7 @@ def pack(spec: Spec, source: Source, *, out: Tensor | None = None, expert: int |
     return out
 
 
-def unpack(spec: Spec, packed: Tensor, *, expert: int | None = None) -> Source:
+def unpack(packed: Tensor, spec: Spec, *, expert: int | None = None) -> Source:
     """What was packed, without loss, in the plain layout. g_idx and scale_offset are not given back."""
     op, device = _op_near("packed", packed, spec), packed.device
     _tensors.expect_packed("packed", packed, op, device)
@@ -173,7 +178,7 @@ def unpack(spec: Spec, packed: Tensor, *, expert: int | None = None) -> Source:
     return plain
 
 
-def dequantize(spec: Spec, packed: Tensor, dtype: torch.dtype = torch.float32, *, expert: int | None = None) -> Tensor:
+def dequantize(packed: Tensor, spec: Spec, dtype: torch.dtype = torch.float32, *, expert: int | None = None) -> Tensor:
     """The dense [N,K] matrix."""
     op, device = _op_near("packed", packed, spec), packed.device
     _tensors.expect_packed("packed", packed, op, device)
@@ -185,8 +190,8 @@ def dequantize(spec: Spec, packed: Tensor, dtype: torch.dtype = torch.float32, *
 
 
 def quantize(
-    spec: Spec,
     dense: Tensor,
+    spec: Spec,
     *,
     table: Tensor | None = None,
     scale_table: Tensor | None = None,
