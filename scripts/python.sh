@@ -25,11 +25,11 @@ command_wheel() {
 command_test-install() {
     install_venv_module
     install_missing has_program git=git
-    build_targets qkiln qkiln_model qkiln_tool
+    build_targets qkiln qkiln_model qkiln_tool qkiln_sim
     say "using the installed library from C"
     "$root/tests/install/c_project.sh" "$build"
     say "installing the Python package"
-    CMAKE_BUILD_PARALLEL_LEVEL=$jobs "$root/tests/install/python_package.sh"
+    CMAKE_BUILD_PARALLEL_LEVEL=$jobs "$root/tests/install/python_package.sh" "$build/sim"
 }
 
 command_real-model() {

@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
 # Installs the package as users do, from a wheel and from git, each in a fresh environment outside the checkout.
+# Its argument is the simulator's folder.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
+simulator=$(realpath "$1")
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
@@ -38,3 +40,15 @@ from-wheel/bin/pytest -q -p no:cacheprovider source/tests/python/test_binding.py
 python3 -m venv from-git
 from-git/bin/pip install "git+file://$work/source" "nvidia-cuda-nvrtc==13.*"
 check from-git
+
+# PyPI's PyTorch brings 3 GB of CUDA. These are the oldest Python and PyTorch that the package claims.
+if ! command -v micromamba >/dev/null; then
+    echo "qkiln.torch is not tested, as there is no micromamba: use ./dev test-torch" >&2
+    exit 0
+fi
+micromamba create --quiet --yes --no-pyc --root-prefix "$work/mamba" --prefix "$work/oldest" --override-channels \
+    --channel conda-forge python=3.10 'pytorch=2.6.0=cpu_generic*' pip pytest safetensors
+oldest/bin/python -m pip install --no-compile dist/qkiln-*.whl transformers==5.17.0
+QKILN_CUDA_LIB=$simulator/libcuda.so.1 QKILN_NVRTC_LIB=$simulator/libnvrtc.so \
+    oldest/bin/python -m pytest -q -p no:cacheprovider source/tests/python/test_{functions,modules,experts}.py \
+    'source/tests/python/test_transformers.py::test_load[llama-gptq-8]'
