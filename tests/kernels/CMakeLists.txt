@@ -4,11 +4,12 @@ foreach(name reference checker formats)
 endforeach()
 
 qk_test_program(test_kernels main.c subject.c formats.c cases.c pairwise.c
-  decoding.c matrix.c numerics.c plans.c reported.c shapes.c streams.c LIBRARIES qkiln_harness)
+  decoding.c matrix.c numerics.c plans.c reported.c shapes.c streams.c tilings.c LIBRARIES qkiln_harness)
 qk_gpu_test(kernels test_kernels)
 qk_sim_test(kernels sm_90a test_kernels)
 # sm_90a has given the mma loop the tests that compile the most.
-qk_sim_test(kernels sm_80 test_kernels !pairwise_matrix !every_code* !every_scale_byte !named_formats)
+qk_sim_test(kernels sm_80 test_kernels !pairwise_matrix !every_code* !every_scale_byte !named_formats
+  !mxfp4_* !two_level_*)
 # These differ from sm_80 only in shared memory, which changes the tilings, and in dependent launch.
 foreach(arch sm_86 sm_89 sm_100 sm_120)
   qk_sim_test(kernels ${arch} test_kernels every_tiling chain_of_dependent_products)

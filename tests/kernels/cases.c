@@ -1,6 +1,8 @@
 #include "cases.h"
 
 #include "harness/batch.h"
+#include "plan/geometry.h"
+#include "runtime/context.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -14,14 +16,46 @@ void add_case(layer_case added) {
     cases[case_count++] = added;
 }
 
+/* The op whose tilings a case counts. It shares its kernels with the case's own. */
+static qk_status create_lister(const layer_case *of, qk_op **op) {
+    qk_op_desc desc = of->desc;
+    desc.backend = suite.backend;
+    if (of->wide) desc.n = WIDE_N;
+    return qk_op_create(suite.context, &desc, op);
+}
+
+static int list_tilings(const layer_case *of, qk_tiling_range tilings[QK_MAX_TILINGS]) {
+    qk_op *op = NULL;
+    OK(create_lister(of, &op));
+    const int count = qk_list_tilings(qk_op_problem(op), qk_op_target(op), tilings);
+    qk_op_destroy(op);
+    return count;
+}
+
+void add_for_tilings(layer_case added, bool (*wanted)(const qk_problem *, const qk_tiling *)) {
+    qk_tiling_range seen[2 * QK_MAX_TILINGS];
+    qk_problem problem;
+    OK(qk_problem_from_desc(&added.desc, &problem));
+    for (int wide = 0, start = 0; wide < 2; wide++) {
+        added.wide = wide;
+        const int count = list_tilings(&added, seen + start);
+        for (int i = 0; i < count; i++) {
+            bool is_new = true;
+            for (int j = 0; j < start; j++) is_new &= !qk_tiling_equal(&seen[j].tiling, &seen[start + i].tiling);
+            added.tiling = i + 1;
+            if (is_new && wanted(&problem, &seen[start + i].tiling)) add_case(added);
+        }
+        start += count;
+    }
+}
+
 enum { MOST_PLANS = 2 };
 
 static int plans_of(const layer_case *of, const qk_op *op, int64_t m, qk_plan plans[MOST_PLANS]) {
     plans[0] = qk_op_plan(op, m);
     if (!of->tiling) return 1;
     qk_tiling_range tilings[QK_MAX_TILINGS];
-    const qk_tiling *tiling =
-        &tilings[(of->tiling - 1) % qk_list_tilings(qk_op_problem(op), qk_op_target(op), tilings)].tiling;
+    const qk_tiling *tiling = &tilings[(of->tiling - 1) % list_tilings(of, tilings)].tiling;
     plans[0] = shallowest_plan(op, tiling, 1, m);
     plans[1] = shallowest_plan(op, tiling, 2 + of->tiling % 2, m);
     return qk_check_plan(qk_op_problem(op), qk_op_target(op), &plans[1], m) == QK_OK ? 2 : 1;
@@ -31,7 +65,7 @@ static void compile_cases(void) {
     static qk_batch batch;
     for (const layer_case *next = cases; next < cases + case_count; next++) {
         qk_op *op = NULL;
-        if (qk_op_create(suite.context, &next->desc, &op) != QK_OK) continue;
+        if (create_lister(next, &op) != QK_OK) continue;
         qk_batch_add_packing(&batch, op, next->unpack);
         for (const int64_t *m = next->tokens; *m; m++) {
             qk_plan plans[MOST_PLANS];
@@ -91,13 +125,17 @@ static qk_status try_case(attempt *run, qk_values values) {
 
 static bool passes(const layer_case *of, qk_values values) {
     attempt run = {.of = of, .options = "--m 0"};
+    const int sm_count = suite.context->device.sm_count;
+    if (of->sm_count) suite.context->device.sm_count = of->sm_count;
     if (try_case(&run, values) != QK_OK) qk_verdict_fail(&run.verdict, "%s", qk_last_error());
+    suite.context->device.sm_count = sm_count;
     if (run.verdict.failed) {
         char flags[QK_FLAGS_TEXT_BYTES] = "(no such op)";
         if (run.subject.op) qk_flags_of(qk_op_problem(run.subject.op), of->layout, flags);
         print_error("case %d, %s %s layer: %s\n  qkiln check %s %s\n", (int)(of - cases),
                     of->edit ? "an edited" : "its", values == QK_VALUES_EXACT ? "exact" : "random", run.verdict.why,
                     flags, run.options);
+        if (of->sm_count) print_error("  as with QKILN_SIM_SM_COUNT=%d\n", of->sm_count);
     }
     subject_close(&run.subject);
     return !run.verdict.failed;

@@ -13,6 +13,8 @@ typedef struct layer_case {
     int64_t tokens[5];   /* rising, and ending with 0 */
     /* 0: the op's own plans. Else one of its tilings, counted round and round from 1, with K whole and then split. */
     int tiling;
+    bool wide;    /* the tilings are those that the format has in a wide layer */
+    int sm_count; /* launch as if the device had this many, unless it is 0 */
     bool only_random, only_exact;
     bool unpack;                   /* also check qk_unpack and qk_dequantize */
     void (*edit)(qk_layer *layer); /* or NULL */
@@ -21,6 +23,8 @@ typedef struct layer_case {
 
 /* Adds a case for the suite's backend to the list. */
 void add_case(layer_case added);
+/* Adds it once for each of the backend's tilings, narrow or wide, that `wanted` accepts. */
+void add_for_tilings(layer_case added, bool (*wanted)(const qk_problem *, const qk_tiling *));
 /* Checks and empties the list. Each failure prints a `qkiln check` command, and the test fails at the end. */
 void expect_cases(void);
 

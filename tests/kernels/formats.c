@@ -37,9 +37,9 @@ int64_t least_k(format_id format) {
     return formats[format].group_size == QK_WHOLE_ROW ? 8 : formats[format].group_size + 8;
 }
 
-/* Narrow and wide layers have different tilings, so the formats take turns. */
+/* The formats take turns at being wide. */
 static qk_status create_example(format_id format, qk_op **op) {
-    const qk_op_desc desc = layer_desc(format, format % 2 ? 16384 : 64, 1024);
+    const qk_op_desc desc = layer_desc(format, format % 2 ? WIDE_N : 64, 1024);
     return qk_op_create(suite.context, &desc, op);
 }
 

@@ -38,6 +38,8 @@ TEST(pairwise_matrix) {
         layer_case drawn = {
             .desc = list[i].desc, .trial.inputs = list[i].inputs, .tokens = {sized(11, 5), sized(0, 290)}};
         drawn.tiling = (int)(suite.seed % QK_MAX_TILINGS) + ++turns[drawn.desc.activation];
+        drawn.wide = i % 2;
+        drawn.sm_count = i % 3 ? 0 : 1;
         drawn.unpack = is_last_backend();
         vary_the_rest(&random, &drawn);
         add_case(drawn);

@@ -43,7 +43,7 @@ static const choice zeros[] = {
 static const choice epilogues[] = {
     {0, QK_GATE_NONE, 0}, {1, QK_GATE_NONE, BIAS_AND_SCALAR}, {2, QK_GATE_NONE, QK_RESIDUAL_APART},
     {2, QK_GATE_NONE, QK_RESIDUAL_IN_PLACE | BIAS_AND_SCALAR},
-    {3, QK_GATE_SILU, 0}, {3, QK_GATE_SILU, QK_RESIDUAL_IN_PLACE | BIAS_AND_SCALAR},
+    {3, QK_GATE_SILU, 0}, {3, QK_GATE_SILU, QK_RESIDUAL_IN_PLACE | BIAS_AND_SCALAR}, {3, QK_GATE_CLAMPED, 0},
     {4, QK_GATE_GELU, QK_RESIDUAL_APART}, {4, QK_GATE_GELU_TANH, BIAS_AND_SCALAR}};
 static const choice outputs[] = {{0, QK_F16, 0}, {1, QK_BF16, 0}, {2, QK_F32, 0}, {3, QK_INT32, 0}};
 // clang-format on

@@ -84,3 +84,23 @@ TEST(random_plans) {
         for (int i = 0; i < 2 * count; i++) expect_random_case(&random, format, &tilings[i % count]);
     }
 }
+
+/* One op and one packed layer serve both loops, with every plan that tuning may store, and with no workspace. */
+TEST(default_backend_mixes_loops) {
+    if (suite.backend != QK_BACKEND_WGMMA) return;
+    enum { M = 7 };
+    qk_op_desc desc = layer_desc(USUAL, 40, 1096);
+    desc.backend = QK_BACKEND_DEFAULT;
+    subject s;
+    subject_open(&s, desc, QK_VALUES_EXACT, M);
+    assert_int_equal(qk_workspace_size(s.op, 4096), 0);
+    qk_plan plans[QK_MAX_CANDIDATES];
+    const int count = qk_op_candidates(s.op, M, plans);
+    int with_wgmma = 0;
+    for (int i = 0; i < count; i++) {
+        with_wgmma += qk_uses_wgmma(&plans[i].tiling);
+        expect_product(&s, &plans[i], M);
+    }
+    assert_in_range(with_wgmma, 1, count - 1);
+    subject_close(&s);
+}

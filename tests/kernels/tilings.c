@@ -1,0 +1,80 @@
+/* Paths through a kernel that only some formats, tilings and sizes take together. */
+#include "cases.h"
+
+#include "plan/geometry.h"
+
+static bool is_thorough(void) { return suite.large || suite.long_run; }
+
+static layer_case named_case(const char *name, qk_type activation, int64_t n, int64_t k) {
+    qk_format format = *qk_find_format(qk_named_formats, name);
+    format.activation = activation;
+    format.x_scales = activation == QK_E4M3 ? QK_X_SCALES_BLOCK : QK_X_SCALES_NONE;
+    return case_of(&format, n, k);
+}
+
+static bool is_lowest_persistent(const qk_problem *problem, const qk_tiling *tiling) {
+    return qk_tiling_is_persistent(problem, tiling) && (is_thorough() || tiling->tokens == 128);
+}
+
+/* Blocks take unequal numbers of places. K is an odd number of tiles, so places start at each stage and parity. */
+static void add_persistent(layer_case layer, bool (*wanted)(const qk_problem *, const qk_tiling *)) {
+    layer.sm_count = 2;
+    layer.tokens[0] = 3;
+    layer.tokens[1] = sized(259, 2500);
+    layer.only_exact = !suite.large;
+    layer.trial.inputs = (qk_inputs){.bias = true, .residual = QK_RESIDUAL_IN_PLACE, .brief = true};
+    add_for_tilings(layer, wanted);
+}
+
+TEST(persistent_blocks) {
+    if (suite.backend != QK_BACKEND_WGMMA) return;
+    const int64_t n = sized(530, 1300), k = 328;
+    add_persistent((layer_case){.desc = layer_desc(G256_INT_TO_F32, n, k)}, qk_tiling_is_persistent);
+    add_persistent(named_case("bnb-nf4", QK_F16, n, k), is_lowest_persistent);    /* its tables are filled once */
+    add_persistent(named_case("fp8-block", QK_E4M3, n, k), is_lowest_persistent); /* the loop that scales sums */
+    expect_cases();
+}
+
+/* The decoder depends only on whether a tiling scales its sums, and the loops share it. */
+static bool suits_mxfp4(const qk_problem *problem, const qk_tiling *tiling) {
+    (void)problem;
+    return is_thorough() || (qk_uses_wgmma(tiling) ? tiling->strips == 2 : tiling->tokens == 8);
+}
+
+/* Rows run from the least e8m0 scale to the largest at which a sum still fits fp32. */
+static void spread_scales(qk_layer *layer) {
+    const int64_t groups = layer->problem.group_count, n = layer->problem.n;
+    for (int64_t i = 0; i < n * groups; i++) layer->scales[i] = (uint8_t)(i / groups * 232 / n + i % 5);
+}
+
+/* e2m1's exponent bias goes into the sums, the scales or the codes, by tiling and activation. */
+TEST(mxfp4_in_every_tiling) {
+    for (qk_type activation = QK_F16; activation <= QK_BF16; activation++) {
+        layer_case layer = named_case("mxfp4", activation, 150, 416);
+        layer.desc.output = QK_F32;
+        layer.tokens[0] = sized(11, 290);
+        layer.trial.inputs.one_hot_every = 3;
+        add_for_tilings(layer, suits_mxfp4);
+        layer.edit = spread_scales;
+        layer.only_random = true;
+        add_for_tilings(layer, suits_mxfp4);
+    }
+    expect_cases();
+}
+
+static bool suits_long_rows(const qk_problem *problem, const qk_tiling *tiling) {
+    (void)problem;
+    return is_thorough() || tiling->tokens == 8;
+}
+
+/* A row spans three second-level scales, which change at another group in each. So a lane must fetch them again. */
+TEST(two_level_scales_of_long_rows) {
+    for (int64_t group_size = 16; group_size <= (is_thorough() ? 256 : 64); group_size *= 4) {
+        layer_case layer = named_case("bnb-nf4", QK_F16, 22, 555 * group_size);
+        layer.desc.group_size = group_size;
+        layer.tokens[0] = 2;
+        layer.only_exact = !suite.large;
+        add_for_tilings(layer, suits_long_rows);
+    }
+    expect_cases();
+}
