@@ -29,7 +29,7 @@ const qk_cli_option qk_cli_kernel_option_list[] = {
     {"bias", 0, "TYPE", "the type of a bias: f16, bf16 or f32 (default: as --act, or f16)"},
     {"gate", 0, "GATE", "gate rows and then up rows: none (default), silu, gelu, gelu-tanh or clamped"},
     {"gate-interleaved", 0, NULL, "gate and up rows alternate"},
-    {"backend", 0, "LOOP", "the main loop: wgmma or mma (default: the target's fastest)"},
+    {"backend", 0, "LOOP", "the main loop: wgmma or mma (default: the target's fastest at each M)"},
     {"batch-invariant", 0, NULL, "give a token the same bits whatever M is"},
     {"f16-accumulate", 0, NULL, "add short runs of products in fp16, which is faster on consumer cards"},
     {0}};

@@ -2,8 +2,8 @@
  *
  * Patterns pick tests by name, as in "every_*" or "mma.every_m", or leave them out, as in "!pairwise_*". --quick
  * gives a GPU the simulator's sizes and leaves inputs without guards, for compute-sanitizer. QKILN_TEST_SEED
- * changes the inputs and the random cases, and QKILN_TEST_LONG=1 runs the threads for a minute and pairs every type
- * in the matrix. */
+ * changes the inputs and the random cases, and QKILN_TEST_LONG=1 runs the threads for a minute, pairs every type
+ * in the matrix and gives the tests of tilings.c every tiling. */
 #include "suite.h"
 
 #include "base/text.h"
