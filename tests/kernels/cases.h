@@ -8,13 +8,13 @@
 
 typedef struct layer_case {
     qk_op_desc desc;
-    qk_layout layout;
     qk_trial_desc trial; /* its seed and max_m are filled in */
     int64_t tokens[5];   /* rising, and ending with 0 */
+    qk_layout layout;
     /* 0: the op's own plans. Else one of its tilings, counted round and round from 1, with K whole and then split. */
     int tiling;
-    bool wide;    /* the tilings are those that the format has in a wide layer */
     int sm_count; /* launch as if the device had this many, unless it is 0 */
+    bool wide;    /* the tilings are those that the format has in a wide layer */
     bool only_random, only_exact;
     bool unpack;                   /* also check qk_unpack and qk_dequantize */
     void (*edit)(qk_layer *layer); /* or NULL */

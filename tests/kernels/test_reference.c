@@ -152,6 +152,17 @@ static TEST(gates_have_their_published_values) {
     }
 }
 
+static TEST(the_clamped_gate_cuts_both_inputs_at_seven) {
+    const qk_problem problem =
+        problem_in((qk_format){.weight = QK_INT8, .group_size = 32, .output = QK_F32, .gate = QK_GATE_CLAMPED}, 2, 8);
+    const double rows[][3] = {
+        {1, 3, 3.383183064}, {9, 9, 55.99962503}, {9, -9, -41.99971877}, {-9, 0, -2.003177987e-06}};
+    for (size_t i = 0; i < QK_COUNT_OF(rows); i++) {
+        const qk_epilogue epilogue = {.sums = {{rows[i][0], 0}, {rows[i][1], 0}}, .scalar = 1};
+        assert_true(fabs(qk_reference_output(&problem, &epilogue).value / rows[i][2] - 1) < 1e-8);
+    }
+}
+
 static TEST(a_product_adds_the_bias_and_its_bound_is_about_one_rounding) {
     const qk_problem problem = problem_of(1, 8, QK_WHOLE_ROW, QK_ZEROS_CONSTANT);
     const uint8_t codes[] = {9, 10, 11, 8, 8, 8, 8, 0};
@@ -225,6 +236,7 @@ int main(void) {
                                        cmocka_unit_test(q4_k_joins_the_pieces_of_its_scales),
                                        cmocka_unit_test(bitsandbytes_rounds_each_step_of_a_scale),
                                        cmocka_unit_test(gates_have_their_published_values),
+                                       cmocka_unit_test(the_clamped_gate_cuts_both_inputs_at_seven),
                                        cmocka_unit_test(bad_requests_are_refused),
                                        cmocka_unit_test(a_converted_layer_has_the_same_weights),
                                        cmocka_unit_test(the_quantiser_is_within_half_a_step)};

@@ -7,6 +7,7 @@ static bool is_thorough(void) { return suite.large || suite.long_run; }
 
 static layer_case named_case(const char *name, qk_type activation, int64_t n, int64_t k) {
     qk_format format = *qk_find_format(qk_named_formats, name);
+    if (format.weight == QK_NF4) format.weight = QK_LUT4; /* the same kernels, with a table that can be exact */
     format.activation = activation;
     format.x_scales = activation == QK_E4M3 ? QK_X_SCALES_BLOCK : QK_X_SCALES_NONE;
     return case_of(&format, n, k);
