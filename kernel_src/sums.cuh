@@ -15,22 +15,29 @@ using StripTotals = Fragment[FRAGMENTS];
 // The scales of a lane's tokens, as [fragment][token]; for block scales, those of one tile.
 struct TokenScales {
     float at[2 * FRAGMENTS];
-    float fetched[(TOKENS + WARP - 1) / WARP]; // a lane for each token, which takes far fewer loads
+    // A lane fetches one scale in each register, and the warp then shares them. Each token is in a cache line of its
+    // own, so block scales come for several tiles at once.
+    static constexpr int TILES = X_BLOCK_SCALES ? 4 : 1, REGISTER_TOKENS = WARP / TILES;
+    float fetched[(TOKENS + REGISTER_TOKENS - 1) / REGISTER_TOKENS];
 
-    DEVICE void fetch(const qk_matmul_arguments &arguments, int first_token, int lane, int k_tile) {
+    DEVICE void fetch(const qk_matmul_arguments &arguments, int first_token, int lane, int first_tile) {
+        const int tile = smaller(first_tile + lane % TILES, arguments.weights.k_tiles - 1);
+        const bool present = X_BLOCK_SCALES || arguments.x_scales;
 #pragma unroll
-        for (int i = 0; i * WARP < TOKENS; i++) {
-            const i64 row = smaller(first_token + i * WARP + lane, arguments.output.m - 1);
-            const bool present = X_BLOCK_SCALES || arguments.x_scales;
+        for (int i = 0; i * REGISTER_TOKENS < TOKENS; i++) {
+            const i64 row = smaller(first_token + i * REGISTER_TOKENS + lane / TILES, arguments.output.m - 1);
             fetched[i] =
-                present ? global_load<float>(arguments.x_scales + row * arguments.x_scale_stride + k_tile) : 1.0F;
+                present ? global_load<float>(arguments.x_scales + row * arguments.x_scale_stride + tile) : 1.0F;
         }
     }
 
-    DEVICE void spread(int lane) {
+    // `tile` counts from the first that was fetched.
+    DEVICE void spread(int lane, int tile = 0) {
 #pragma unroll
-        for (int i = 0; i < 2 * FRAGMENTS; i++)
-            at[i] = float_from_bits(from_lane((int)bits_of(fetched[i / 8]), i / 2 % 4 * 8 + lane % 4 * 2 + i % 2));
+        for (int i = 0; i < 2 * FRAGMENTS; i++) {
+            const int first = i / 2 * 8, source = (first % REGISTER_TOKENS + lane % 4 * 2 + i % 2) * TILES + tile;
+            at[i] = float_from_bits(from_lane((int)bits_of(fetched[first / REGISTER_TOKENS]), source));
+        }
     }
 
     // Those for whole rows: before the main loop, which hides the wait, and after it.

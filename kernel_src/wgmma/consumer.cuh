@@ -100,16 +100,20 @@ struct Consumer {
         }
     }
 
+    DEVICE int among_fetched(int k_tile) const { return (k_tile - place.k_tile) & (TokenScales::TILES - 1); }
+
     // Its first steps have been decoded.
     DEVICE void start_run(int run, int k_tile) {
         finish_steps(products);
         if (run == 0) release_previous();
-        if (X_BLOCK_SCALES && run == 1 % GROUPS) token_scales.spread(lane);
+        if (X_BLOCK_SCALES && run == 1 % GROUPS)
+            token_scales.spread(lane, among_fetched(GROUPS == 1 ? k_tile - 1 : k_tile));
+        if (X_BLOCK_SCALES && run == 0 && among_fetched(k_tile) == 0)
+            token_scales.fetch(arguments, place.token, lane, k_tile);
         add_last_run();
         start_steps<AT_ONCE>(run * RUN, run * RUN, products);
 #pragma unroll
         for (int s = 0; s < STRIPS; s++) run_scales[s] = strips[s].run_scales(run);
-        if (X_BLOCK_SCALES && run == 0) token_scales.fetch(arguments, place.token, lane, k_tile);
         if constexpr (RUN > HALF) {
             decode_steps<HALF>(HALF);
             start_steps<HALF>(HALF, -1, products);
@@ -135,7 +139,7 @@ struct Consumer {
             decode_steps<AT_ONCE>(0);
         }
         finish_steps(products);
-        if (X_BLOCK_SCALES && GROUPS == 1) token_scales.spread(lane);
+        if (X_BLOCK_SCALES && GROUPS == 1) token_scales.spread(lane, among_fetched(place.k_tile + place.k_tiles - 1));
         add_last_run();
     }
 

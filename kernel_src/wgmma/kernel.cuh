@@ -3,7 +3,7 @@
 #include "wgmma/cluster_sum.cuh"
 #include "wgmma/consumer.cuh"
 
-// With 128 sums a thread, consumers borrow the registers of a whole producer warpgroup.
+// In the largest tiles, consumers borrow the registers of a whole producer warpgroup.
 constexpr bool BORROW_REGISTERS = QK_THREADS == (N_WARPS + 4) * WARP;
 
 // The consumers fill it among themselves, so that the producer need not wait.

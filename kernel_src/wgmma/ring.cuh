@@ -90,25 +90,34 @@ struct Producer {
         }
     }
 
-    // Returns the steps that it loaded.
+    // The next kernel's early loads compete with this one's, and its blocks crowd onto the SMs that happen to be free.
+    // So it starts when three quarters of the steps have been asked for.
+    DEVICE void end_step(int step, RingPosition &at) const {
+        if (step == (3 * place.k_tiles - 1) / 4) let_next_kernel_start();
+        at.advance(ring.stages);
+    }
+
+    // Returns the steps that it loaded. More than four early ones measured slower.
     DEVICE int start(RingPosition &at) const {
-        const int ahead = starts_early(arguments) ? smaller(ring.stages, place.k_tiles) : 0;
+        const int ahead = starts_early(arguments) ? smaller(smaller(ring.stages, 4), place.k_tiles) : 0;
 #pragma unroll 1
         for (int step = 0; step < ahead; step++) load_weights(step, step);
         wait_for_earlier_kernels();
 #pragma unroll 1
-        for (int step = 0; step < ahead; step++, at.advance(ring.stages)) load_x(step, step);
-        // Any sooner, and the blocks of several later kernels crowd onto the SMs that happen to be free.
-        let_next_kernel_start();
+        for (int step = 0; step < ahead; step++) {
+            load_x(step, step);
+            end_step(step, at);
+        }
         return ahead;
     }
 
     DEVICE void load_from(int first_step, RingPosition &at) const {
 #pragma unroll 1
-        for (int step = first_step; step < place.k_tiles; step++, at.advance(ring.stages)) {
+        for (int step = first_step; step < place.k_tiles; step++) {
             barrier_wait(ring.empty(at.stage), at.parity ^ 1); // which passes at once on the first way round
             load_weights(step, at.stage);
             load_x(step, at.stage);
+            end_step(step, at);
         }
     }
 };

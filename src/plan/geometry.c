@@ -21,7 +21,7 @@ bool qk_tiling_equal(const qk_tiling *a, const qk_tiling *b) {
 
 int qk_tiling_threads(const qk_tiling *tiling) {
     if (!qk_uses_wgmma(tiling)) return tiling->n_warps * tiling->k_warps * WARP;
-    const bool lends_registers = thread_sums(tiling) > 64 && tiling->n_warps == 8;
+    const bool lends_registers = (thread_sums(tiling) > 64 || tiling->strips > 1) && tiling->n_warps == 8;
     return (tiling->n_warps + (lends_registers ? 4 : 1)) * WARP;
 }
 
@@ -29,7 +29,7 @@ static int registers_needed(const qk_problem *problem, const qk_tiling *tiling) 
     const qk_packing packing = qk_packing_of(problem);
     const int operands = 16 * packing.x_bytes, codes = 2 * qk_type_bits(packing.code);
     const int groups = 4 + packing.group_bytes / 16 + (packing.scale_type == QK_LUT8 ? 16 : 0);
-    const int token_scales = problem->x_scales == QK_X_SCALES_BLOCK ? tiling->tokens / 4
+    const int token_scales = problem->x_scales == QK_X_SCALES_BLOCK ? tiling->tokens * 3 / 8
                              : packing.x_bytes == 1                 ? 16
                                                                     : 0;
     const int needed = thread_sums(tiling) + tiling->strips * (operands + codes + groups) + token_scales;

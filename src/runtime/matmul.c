@@ -82,7 +82,7 @@ static qk_status gather(const qk_product *product, qk_stream stream) {
     const int64_t row_bytes = op->problem.k * op->packing.x_bytes;
     const bool few = args->m <= 32, staged = args->m > 4 && row_bytes <= op->context->target.shared_bytes;
     const int64_t row_blocks =
-        few ? qk_ceil_div((int64_t)op->packing.k * op->packing.x_bytes / 16, QK_HELPER_THREADS) : 1;
+        few ? qk_ceil_div((int64_t)op->packing.k * op->packing.x_bytes / 16, QK_GATHER_THREADS) : 1;
     const qk_gather_arguments arguments = {.x = args->x,
                                            .order = (const char *)args->weights + op->packing.order_at,
                                            .gathered = args->workspace,
@@ -95,7 +95,7 @@ static qk_status gather(const qk_product *product, qk_stream stream) {
                                            .expert_bytes = op->packing.expert_bytes,
                                            .m = (int)args->m};
     const qk_grid grid = {.blocks = args->m * row_blocks,
-                          .threads = QK_HELPER_THREADS,
+                          .threads = QK_GATHER_THREADS,
                           .shared_bytes = staged ? (int)row_bytes : 0,
                           .overlap = qk_overlaps(op, args->flags)};
     return qk_launch_kernel(op, op->gather, &grid, &arguments, sizeof arguments, stream);

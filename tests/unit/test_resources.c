@@ -43,6 +43,8 @@ static const qk_format formats[] = {
     {FORMAT(E4M3, 128, F32, NONE), .activation = QK_BF16},
     {FORMAT(E3M2, 32, E8M0, NONE), .activation = QK_BF16},
     {FORMAT(E2M1, 16, E4M3, NONE)},
+    {FORMAT(E2M1, 32, E8M0, NONE)},
+    {FORMAT(E2M1, 32, E8M0, NONE), .activation = QK_BF16},
     {FORMAT(NF4, 64, LUT8, NONE), .activation = QK_BF16},
     {FORMAT(LUT8, 16, LUT8, NONE)},
     {.layout = QK_LAYOUT_GGUF_Q2_K},
@@ -140,7 +142,7 @@ static bool is_picked(size_t card, size_t format, const job *work) {
 
 /* NULL if the card or its loop lacks the format. */
 static qk_op *add_jobs(qk_context *context, size_t card, size_t format) {
-    qk_op_desc desc = qk_format_desc(&formats[format], 4096, 4096);
+    qk_op_desc desc = qk_format_desc(&formats[format], (format + seed) % 2 ? 16384 : 4096, 4096);
     desc.backend = cards[card].backend;
     if (desc.backend == QK_BACKEND_WGMMA && desc.flags & QK_OP_F16_ACCUMULATE) return NULL;
     if (!suits(&desc, cards[card].target)) return NULL;
