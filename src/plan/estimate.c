@@ -20,39 +20,42 @@ typedef struct costs {
     double crowding, uneven; /* see load_of_busiest_sm */
 } costs;
 
-static const costs wgmma_costs = {.start = 2.2,
-                                  .block = 2.6,
-                                  .store = 0.0039,
-                                  .split = 0.24,
+static const costs wgmma_costs = {.start = 1.6,
+                                  .block = 2.4,
+                                  .store = 0.0038,
+                                  .split = 0.67,
                                   .part = 0.028,
-                                  .decode = 0.033,
-                                  .tensor = 0.00059,
-                                  .x_load = 0.00097,
-                                  .weight_load = 0.033,
-                                  .step = 0.13,
-                                  .strip = 0.07,
-                                  .strip_token = 0.00014,
-                                  .latency = 0.83,
-                                  .crowding = 0.22,
-                                  .uneven = 0.69};
-static const costs mma_costs = {.start = 0.59,
-                                .block = 0.98,
-                                .store = 0.047,
-                                .split = 1.3,
-                                .part = 0.069,
-                                .decode = 0.054,
-                                .tensor = 0.001,
-                                .x_load = 0.0037,
-                                .weight_load = 0.014,
-                                .step = 0.066,
-                                .strip = 0.055,
-                                .strip_token = 0.00098,
-                                .latency = 0.31,
-                                .crowding = 0.12,
-                                .uneven = 0.82};
-static const double BYTES_A_MICROSECOND = 4.4e6, FINDING_AN_EXPERT = 1.1;
+                                  .decode = 0.032,
+                                  .tensor = 0.00055,
+                                  .x_load = 0.0016,
+                                  .weight_load = 0.03,
+                                  .step = 0.14,
+                                  .strip = 0.056,
+                                  .strip_token = 0.00017,
+                                  .latency = 0.7,
+                                  .crowding = 0.21,
+                                  .uneven = 0.56};
+static const costs mma_costs = {.start = 0.71,
+                                .block = 0.65,
+                                .store = 0.036,
+                                .split = 1.6,
+                                .part = 0.052,
+                                .decode = 0.046,
+                                .tensor = 0.00099,
+                                .x_load = 0.0021,
+                                .weight_load = 0.029,
+                                .step = 0.062,
+                                .strip = 0.051,
+                                .strip_token = 0.00074,
+                                .latency = 0.55,
+                                .crowding = 0.17,
+                                .uneven = 0.99};
+static const double BYTES_A_MICROSECOND = 4.0e6, FINDING_AN_EXPERT = 1.7;
+static const double A_STAGE = 0.044;
+/* Blocks that start behind a gather are placed worse. */
+static const double CROWDING_AFTER_A_GATHER = 2.2;
 /* A cluster stays within one GPC, so those of more than two blocks leave some SMs, and some places, unused. */
-static const double SMS_FOR_CLUSTERS = 0.89, PLACES_LOST_A_RANK = 1.6;
+static const double SMS_FOR_CLUSTERS = 0.88, PLACES_LOST_A_RANK = 1.2;
 
 /* Two limits that are near each other cost more than either. */
 static double slower(double a, double b) { return sqrt(sqrt(a * a * a * a + b * b * b * b)); }
@@ -107,9 +110,9 @@ static step_times time_step(const costs *cost, const qk_problem *problem, const 
 
 /* In blocks. With dependent launch, blocks go to whichever SMs the previous kernel leaves first, and fill those up. So
  * a single wave that leaves places spare is more uneven than it need be. */
-static double load_of_busiest_sm(const costs *cost, double mean, double places, bool single_wave) {
-    const double most = ceil(mean), crowded = single_wave ? fmax(fmin(places, 2 * most) - most, 0) : 0;
-    return fmax(mean + cost->uneven * (most - mean), 1) + cost->crowding * crowded;
+static double load_of_busiest_sm(const costs *cost, double mean, double places, double crowding) {
+    const double most = ceil(mean), spare = fmax(fmin(places, 2 * most) - most, 0);
+    return fmax(mean + cost->uneven * (most - mean), 1) + crowding * spare;
 }
 
 double qk_estimate(const qk_problem *problem, const qk_target *target, int sm_count, const qk_plan *plan, int64_t m) {
@@ -131,12 +134,14 @@ double qk_estimate(const qk_problem *problem, const qk_target *target, int sm_co
     const double wave = fmax(sms * places - (large_clusters ? PLACES_LOST_A_RANK * (plan->split - 1) : 0), 1);
     const double blocks = (double)qk_block_columns(problem, tiling) * work.row_tiles * plan->split;
     const double full_waves = ceil(blocks / wave) - 1;
-    const double load = load_of_busiest_sm(cost, (blocks - full_waves * wave) / sms, places, full_waves == 0);
+    const double crowding = cost->crowding * (problem->flags & QK_OP_ACT_ORDER ? CROWDING_AFTER_A_GATHER : 1);
+    const double load =
+        load_of_busiest_sm(cost, (blocks - full_waves * wave) / sms, places, full_waves == 0 ? crowding : 0);
     const double busy = full_waves * slower(steps * step.alone + restart, steps * places * step.of_sm) +
                         steps * slower(step.alone, load * step.of_sm);
 
     /* The share of blocks that find room beside those of a like kernel, and fill their rings while it runs. */
     const double early = problem->experts || !target->has_overlap ? 0 : fmin(fmax(wave / blocks - 1, 0), 1);
     const double bytes = work.matrices * (double)packing.factors_at * (1 - early * fmin(plan->stages / steps, 1));
-    return slower(busy, bytes / BYTES_A_MICROSECOND) + end + cost->start * (1 - early / 2);
+    return slower(busy, bytes / BYTES_A_MICROSECOND) + end + cost->start * (1 - early / 2) + A_STAGE * plan->stages;
 }

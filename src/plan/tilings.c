@@ -65,25 +65,32 @@ static bool gains_from_scaling_sums(const qk_problem *problem, const qk_tiling *
            (groups == 1 || !qk_uses_wgmma(tiling));
 }
 
+/* A large table leaves room for two blocks only if their rings are short, and else more warps must share it. */
+static bool make_room_for_table(const qk_problem *problem, qk_tiling *tiling) {
+    if (qk_table_bytes(problem) <= 16 << 10 || tiling->tokens > 16) return true;
+    if (qk_uses_wgmma(tiling)) tiling->n_warps = 8;
+    else if (tiling->k_warps > 1 && tiling->tokens == 8) tiling->stages = 2;
+    else if (tiling->k_warps > 1) return problem->backend == QK_BACKEND_MMA;
+    return true;
+}
+
+static void shrink_mma_tiling(const qk_problem *problem, const qk_target *target, qk_tiling *tiling) {
+    const int room = target->shared_bytes - qk_table_bytes(problem);
+    if (problem->flags & QK_OP_BATCH_INVARIANT) tiling->k_warps = 1;
+    while (tiling->k_warps > 1 && 3 * qk_stage_bytes(problem, tiling) > room) tiling->k_warps /= 2;
+    /* The narrower of the tilings for any M is the last resort, so it shrinks until it fits. */
+    if (tiling->n_warps == 4 && tiling->tokens <= 64 &&
+        (2 * qk_stage_bytes(problem, tiling) > room || !qk_tiling_fits_registers(problem, tiling)))
+        tiling->strips = 1;
+    tiling->stages = (int)qk_max(1, qk_min(tiling->stages, room / qk_stage_bytes(problem, tiling)));
+}
+
 /* False if the tiling cannot be made to suit the problem and the target. */
 static bool adapt(const qk_problem *problem, const qk_target *target, qk_tiling *tiling) {
     const bool invariant = problem->flags & QK_OP_BATCH_INVARIANT;
     tiling->scale_on_sums = qk_must_scale_sums(problem) || (!invariant && gains_from_scaling_sums(problem, tiling));
-    /* A large table leaves room for two blocks only if their rings are short, so more warps must share it. */
-    if (qk_table_bytes(problem) > 16 << 10 && tiling->tokens <= 16) {
-        if (qk_uses_wgmma(tiling)) tiling->n_warps = 8;
-        else if (tiling->k_warps > 1 && tiling->tokens == 8) tiling->stages = 2;
-    }
-    if (!qk_uses_wgmma(tiling)) {
-        const int room = target->shared_bytes - qk_table_bytes(problem);
-        if (invariant) tiling->k_warps = 1;
-        while (tiling->k_warps > 1 && 3 * qk_stage_bytes(problem, tiling) > room) tiling->k_warps /= 2;
-        /* The narrower of the tilings for any M is the last resort, so it shrinks until it fits. */
-        if (tiling->n_warps == 4 && tiling->tokens <= 64 &&
-            (2 * qk_stage_bytes(problem, tiling) > room || !qk_tiling_fits_registers(problem, tiling)))
-            tiling->strips = 1;
-        tiling->stages = (int)qk_min(tiling->stages, room / qk_stage_bytes(problem, tiling));
-    }
+    if (!make_room_for_table(problem, tiling)) return false;
+    if (!qk_uses_wgmma(tiling)) shrink_mma_tiling(problem, target, tiling);
     const qk_plan simplest = {*tiling, 1, qk_uses_wgmma(tiling) ? 2 : tiling->stages};
     return qk_tiling_fits_registers(problem, tiling) && !qk_plan_fault(problem, target, &simplest, 1);
 }
