@@ -53,7 +53,7 @@ typedef struct qk_grid_order {
     qk_divisor band_tiles, last_band_tiles, band_places;
     unsigned last_band;
     unsigned places; /* the blocks that there would be if none were persistent */
-    int tile_tokens; /* without experts, an even share of M */
+    int tile_tokens; /* without experts; for the wgmma loop an even share of M, which it loads sooner */
 } qk_grid_order;
 
 typedef struct qk_matmul_arguments {

@@ -16,8 +16,8 @@ using StripTotals = Fragment[FRAGMENTS];
 struct TokenScales {
     float at[2 * FRAGMENTS];
     // A lane fetches one scale in each register, and the warp then shares them. Each token is in a cache line of its
-    // own, so block scales come for several tiles at once.
-    static constexpr int TILES = X_BLOCK_SCALES ? 4 : 1, REGISTER_TOKENS = WARP / TILES;
+    // own, so block scales come for several tiles at once where registers allow.
+    static constexpr int TILES = X_BLOCK_SCALES && GROUPS == 1 ? 4 : 1, REGISTER_TOKENS = WARP / TILES;
     float fetched[(TOKENS + REGISTER_TOKENS - 1) / REGISTER_TOKENS];
 
     DEVICE void fetch(const qk_matmul_arguments &arguments, int first_token, int lane, int first_tile) {

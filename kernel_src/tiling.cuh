@@ -55,8 +55,8 @@ DEVICE void move_to_expert(qk_matmul_arguments &arguments, int expert) {
     if (arguments.output.bias) arguments.output.bias += expert * arguments.expert_bias_bytes;
 }
 
-// Calls work(arguments, place) if this block has any. Those arguments end with the block's last row, and have its
-// expert's weights.
+// Calls work(arguments, place) if this block has any. Those arguments have its expert's weights, and no row within
+// TOKENS of its first that is another block's.
 template <class Work> DEVICE void with_block_place(const qk_matmul_arguments &arguments, u32 block, Work work) {
     BlockPlace place(arguments, block);
     qk_matmul_arguments own = arguments;
@@ -69,7 +69,7 @@ template <class Work> DEVICE void with_block_place(const qk_matmul_arguments &ar
         move_to_expert(own, span.expert);
         place.token = span.first;
         own.output.m = smaller(span.first + TOKENS, span.end);
-    } else {
+    } else if constexpr (QK_EVEN_TILES) {
         own.output.m = smaller(place.token + arguments.order.tile_tokens, arguments.m);
     }
     work(own, place);

@@ -91,6 +91,7 @@ static const char *describe_matmul(preamble *out, const qk_problem *problem, con
     describe_epilogue(out, problem);
     define_flag(out, "EXPERTS", "experts", problem->experts > 0);
     define_named(out, "TOKENS", "tokens", tiling->tokens);
+    define(out, "EVEN_TILES", wgmma);
     define_named(out, "STRIPS", "strips", tiling->strips);
     define_named(out, "N_WARPS", "warps", tiling->n_warps);
     define_flag(out, "SCALE_ON_SUMS", "sums", tiling->scale_on_sums);

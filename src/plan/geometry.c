@@ -21,7 +21,8 @@ bool qk_tiling_equal(const qk_tiling *a, const qk_tiling *b) {
 
 int qk_tiling_threads(const qk_tiling *tiling) {
     if (!qk_uses_wgmma(tiling)) return tiling->n_warps * tiling->k_warps * WARP;
-    const bool lends_registers = (thread_sums(tiling) > 64 || tiling->strips > 1) && tiling->n_warps == 8;
+    const bool lends_registers =
+        (thread_sums(tiling) > 64 || tiling->tokens * tiling->strips >= 128) && tiling->n_warps == 8;
     return (tiling->n_warps + (lends_registers ? 4 : 1)) * WARP;
 }
 
@@ -39,13 +40,16 @@ static int registers_needed(const qk_problem *problem, const qk_tiling *tiling) 
     return (int)qk_round_up(needed + runs + 56, 8);
 }
 
-/* With 128 sums there is room only for the simpler decoders. The limits are where ptxas was seen to spill. */
-bool qk_tiling_fits_registers(const qk_problem *problem, const qk_tiling *tiling) {
-    if (thread_sums(tiling) < 128) return true;
+/* With so many sums there is room only for the simpler decoders. The limits are where ptxas was seen to spill. */
+bool qk_tiling_fits_registers(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling) {
+    if (thread_sums(tiling) < (qk_uses_wgmma(tiling) ? 128 : 96)) return true;
     const qk_packing packing = qk_packing_of(problem);
     const bool narrow = qk_type_bits(packing.code) <= 4;
+    if (qk_uses_wgmma(tiling) && problem->experts && problem->zeros == QK_ZEROS_INT && !tiling->scale_on_sums)
+        return false;
     if (qk_uses_wgmma(tiling)) return tiling->strips == 1 || packing.tile_groups < 8 || narrow;
-    if (tiling->scale_on_sums) return packing.tile_groups < 4;
+    const bool emulated = problem->activation == QK_E4M3 && target->capability >= 90 && target->capability < 120;
+    if (tiling->scale_on_sums) return packing.tile_groups < 4 && !emulated;
     const bool tight = problem->gate || problem->activation == QK_BF16;
     return narrow && packing.group_bytes <= 48 && packing.scale_type != QK_LUT8 &&
            !(problem->flags & QK_OP_F16_ACCUMULATE) && !(tight && problem->zeros == QK_ZEROS_INT);
@@ -148,7 +152,7 @@ qk_grid_order qk_grid_order_of(const qk_problem *problem, const qk_plan *plan, i
                            .band_places = divisor_of(band * columns),
                            .last_band = (unsigned)last,
                            .places = (unsigned)(rows * columns * plan->split),
-                           .tile_tokens = (int)qk_ceil_div(m, rows)};
+                           .tile_tokens = qk_uses_wgmma(tiling) ? (int)qk_ceil_div(m, rows) : tiling->tokens};
 }
 
 int qk_box_tokens(const qk_problem *problem, const qk_tiling *tiling, int64_t m) {

@@ -10,7 +10,7 @@ enum { QK_MAX_STAGES = 16, QK_BLOCK_RESERVED_BYTES = 1024 };
 bool qk_tiling_equal(const qk_tiling *a, const qk_tiling *b);
 int qk_tiling_threads(const qk_tiling *tiling);
 /* False where the compiler would have to spill. */
-bool qk_tiling_fits_registers(const qk_problem *problem, const qk_tiling *tiling);
+bool qk_tiling_fits_registers(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling);
 /* Blocks that an SM's registers and threads must have room for; the compiler is held to it. */
 int qk_tiling_resident_blocks(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling);
 /* Whether a cluster's partial sums overwrite the ring, rather than have memory of their own. */

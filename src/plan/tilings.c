@@ -36,7 +36,6 @@ static const struct {
     {{{MMA(128, 4, 1, 2)}, 65, ANY_M}, MMA_ONLY},
     {{{WGMMA(128, 1, 4)}, 65, 1024}, NARROW},
     {{{WGMMA(128, 1, 8)}, 65, ANY_M}, HOPPER},
-    {{{WGMMA(128, 2, 8)}, 65, ANY_M}, EXPERTS},
     {{{WGMMA(192, 1, 8)}, 129, ANY_M}, HOPPER},
     {{{WGMMA(256, 1, 8)}, 129, ANY_M}, HOPPER},
 };
@@ -77,10 +76,15 @@ static bool make_room_for_table(const qk_problem *problem, qk_tiling *tiling) {
 static void shrink_mma_tiling(const qk_problem *problem, const qk_target *target, qk_tiling *tiling) {
     const int room = target->shared_bytes - qk_table_bytes(problem);
     if (problem->flags & QK_OP_BATCH_INVARIANT) tiling->k_warps = 1;
+    /* Two blocks of four warps beat one of eight, but need Hopper's shared memory, and every last register. */
+    if (tiling->tokens == 128 && (target->shared_bytes < 200 << 10 || problem->experts)) {
+        tiling->tokens = 96;
+        tiling->n_warps = 8;
+    }
     while (tiling->k_warps > 1 && 3 * qk_stage_bytes(problem, tiling) > room) tiling->k_warps /= 2;
     /* The narrower of the tilings for any M is the last resort, so it shrinks until it fits. */
     if (tiling->n_warps == 4 && tiling->tokens <= 64 &&
-        (2 * qk_stage_bytes(problem, tiling) > room || !qk_tiling_fits_registers(problem, tiling)))
+        (2 * qk_stage_bytes(problem, tiling) > room || !qk_tiling_fits_registers(problem, target, tiling)))
         tiling->strips = 1;
     tiling->stages = (int)qk_max(1, qk_min(tiling->stages, room / qk_stage_bytes(problem, tiling)));
 }
@@ -92,7 +96,7 @@ static bool adapt(const qk_problem *problem, const qk_target *target, qk_tiling 
     if (!make_room_for_table(problem, tiling)) return false;
     if (!qk_uses_wgmma(tiling)) shrink_mma_tiling(problem, target, tiling);
     const qk_plan simplest = {*tiling, 1, qk_uses_wgmma(tiling) ? 2 : tiling->stages};
-    return qk_tiling_fits_registers(problem, tiling) && !qk_plan_fault(problem, target, &simplest, 1);
+    return qk_tiling_fits_registers(problem, target, tiling) && !qk_plan_fault(problem, target, &simplest, 1);
 }
 
 /* The busier experts get more than the mean, so a tile height is of use from half its range. */
