@@ -105,7 +105,6 @@ typedef struct qk_gather_arguments {
     long long x_row_bytes;
     int k, packed_k;
     int row_blocks;             /* blocks that share a token */
-    int threads;                /* in a block: QK_THREADS, or fewer if it is not staged */
     int staged;                 /* the token's row goes through shared memory */
     qk_expert_rows expert_rows; /* each expert has its own order */
     long long expert_bytes;

@@ -30,7 +30,7 @@ DEVICE void stage_row(const char *row, int k) {
 
 KERNEL(qk_gather_arguments, QK_THREADS, 1) {
     const i64 token = block_index() / (u32)arguments.row_blocks;
-    int chunk = (int)(block_index() % (u32)arguments.row_blocks) * arguments.threads + thread_index();
+    int chunk = (int)(block_index() % (u32)arguments.row_blocks) * QK_THREADS + thread_index();
     const char *row = arguments.x + token * arguments.x_row_bytes;
     Places places = {arguments.order, {}};
     let_next_kernel_start();
@@ -54,7 +54,7 @@ KERNEL(qk_gather_arguments, QK_THREADS, 1) {
             gathered.at[i * QK_X_BYTES / 4] |= element << i * QK_X_BYTES % 4 * 8;
         }
         global_store(arguments.gathered + (token * arguments.packed_k + (i64)chunk * CHUNK) * QK_X_BYTES, gathered);
-        chunk += arguments.row_blocks * arguments.threads;
+        chunk += arguments.row_blocks * QK_THREADS;
         places.read(arguments, chunk);
     }
 }

@@ -75,16 +75,14 @@ static qk_status describe(const qk_product *product, qk_stream stream, qk_launch
     return wgmma ? encode_x_map(op, &arguments, (CUtensorMap *)launch->arguments) : QK_OK;
 }
 
-/* With few tokens the wait for memory is all that counts, so each thread makes one trip. With very few, small blocks
- * spread the scattered reads over more SMs, which is quicker than staging the row. */
+/* With few tokens the wait for memory is all that counts, so each thread makes one trip. */
 static qk_status gather(const qk_product *product, qk_stream stream) {
     const qk_op *op = product->op;
     const qk_args *args = &product->args;
     const int64_t row_bytes = op->problem.k * op->packing.x_bytes;
-    const bool few = args->m <= 32, very_few = args->m <= 4;
-    const bool staged = !very_few && row_bytes <= op->context->target.shared_bytes;
-    const int threads = very_few ? 64 : QK_GATHER_THREADS;
-    const int64_t row_blocks = few ? qk_ceil_div((int64_t)op->packing.k * op->packing.x_bytes / 16, threads) : 1;
+    const bool few = args->m <= 32, staged = args->m > 4 && row_bytes <= op->context->target.shared_bytes;
+    const int64_t row_blocks =
+        few ? qk_ceil_div((int64_t)op->packing.k * op->packing.x_bytes / 16, QK_GATHER_THREADS) : 1;
     const qk_gather_arguments arguments = {.x = args->x,
                                            .order = (const char *)args->weights + op->packing.order_at,
                                            .gathered = args->workspace,
@@ -92,13 +90,12 @@ static qk_status gather(const qk_product *product, qk_stream stream) {
                                            .k = (int)op->problem.k,
                                            .packed_k = op->packing.k,
                                            .row_blocks = (int)row_blocks,
-                                           .threads = threads,
                                            .staged = staged,
                                            .expert_rows = product->rows,
                                            .expert_bytes = op->packing.expert_bytes,
                                            .m = (int)args->m};
     const qk_grid grid = {.blocks = args->m * row_blocks,
-                          .threads = threads,
+                          .threads = QK_GATHER_THREADS,
                           .shared_bytes = staged ? (int)row_bytes : 0,
                           .overlap = qk_overlaps(op, args->flags)};
     return qk_launch_kernel(op, op->gather, &grid, &arguments, sizeof arguments, stream);
