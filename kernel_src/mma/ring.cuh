@@ -68,16 +68,25 @@ struct Loader {
         }
     }
 
+    // K is a multiple of 8, so bytes can end half-way through a chunk. memcheck takes a copy of that half for one of
+    // the whole chunk, which may pass the end of x.
+    DEVICE void load_half_chunks(const Ring &ring, const char *from, int stage) const {
+#pragma unroll 1
+        for (int r = 0; r < smaller(rows_left, TOKENS - row); r += ROWS_AT_ONCE) {
+            const auto half = global_load<Vector<u32, 2>>(from + r * x_row_bytes);
+            shared_store(ring.x(stage) + x_chunk_offset(row + r, chunk), Vector<u32, 4>{{half.at[0], half.at[1]}});
+        }
+    }
+
     // Rows past M are left as they are: they reach only sums that are never stored.
     DEVICE void load_x(const Ring &ring, int step, int stage) const {
         const int k = step * K_WARPS * QK_TILE_K;
         const char *from = x + (i64)k * X_BYTES;
-        // K is a multiple of 8, so only bytes can end within a chunk.
-        const int bytes = k >= k_left ? 0 : X_BYTES == 2 ? CHUNK_BYTES : smaller(k_left - k, CHUNK_BYTES);
+        if (X_BYTES == 1 && k_left - k == CHUNK_BYTES / 2) return load_half_chunks(ring, from, stage);
 #pragma unroll
         for (int r = 0; r < TOKENS; r += ROWS_AT_ONCE, from += ROWS_AT_ONCE * x_row_bytes)
             if (r < rows_left)
                 async_copy_part(ring.x(stage) + x_chunk_offset(row + r % 8, chunk) + r / 8 * 8 * X_ROW_BYTES, from,
-                                bytes);
+                                k >= k_left ? 0 : CHUNK_BYTES);
     }
 };

@@ -58,8 +58,9 @@ void ptx::async_copy(u32 to, const void *from, u32 bytes) {
     Thread &thread = *running;
     SharedMemory &shared = thread.block->shared;
     if (bytes > CHUNK) fault(thread, BROKEN_RULE, "async_copy of %d bytes: it reads 0 to 16", int(bytes));
+    // As for memcheck, the whole chunk must lie within its allocation unless nothing is read.
     const Transfer transfer{shared.offset_of(thread, what, to, CHUNK, CHUNK), CHUNK,
-                            bytes ? access_global(what, u64(from), bytes, CHUNK, Access::read) : nullptr, bytes};
+                            bytes ? access_global(what, u64(from), CHUNK, CHUNK, Access::read) : nullptr, bytes};
     if (u64(from) % CHUNK)
         fault(thread, CUDA_ERROR_MISALIGNED_ADDRESS, "async_copy from %p is misaligned, though it reads nothing", from);
     shared.start_transfer(thread, what, transfer);
