@@ -8,8 +8,6 @@ qk_status qk_find_route(qk_op *op, int64_t m, bool has_workspace, qk_route *rout
 /* Loads a given route's kernels. */
 qk_status qk_require_route(const qk_op *op, const qk_route *route, qk_miss_policy policy);
 
-static inline bool qk_needs_finish(const qk_op *op, const qk_plan *plan) {
-    return op->problem.backend == QK_BACKEND_MMA && plan->split > 1;
-}
+static inline bool qk_needs_finish(const qk_op *op, const qk_plan *plan) { return op->finish && plan->split > 1; }
 
 #endif

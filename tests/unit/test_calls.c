@@ -267,8 +267,9 @@ static void older_structs_give_the_same_product(void) {
     F(bad_matmul)                                                                                                      \
     F(bad_epilogue)                                                                                                    \
     F(bad_activations)                                                                                                 \
-    F(bad_pack) F(bad_tensors_and_layouts) F(bad_parts_and_groups) F(bad_unpack) F(bad_dequantize)                     \
-        F(older_structs_give_the_same_product)
+    F(bad_pack)                                                                                                        \
+    F(bad_tensors_and_layouts)                                                                                         \
+    F(bad_parts_and_groups) F(bad_unpack) F(bad_dequantize) F(older_structs_give_the_same_product)
 
 int main(int argc, char **argv) {
     (void)argc;

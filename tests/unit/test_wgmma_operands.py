@@ -23,9 +23,10 @@ FORMATS = [
 ]
 
 
-def main_loop(listing):
+def main_loop(listing: str) -> list[str]:
     """The instructions of the loop that holds the wgmmas, without their predicates."""
-    instructions, labels = [], {}
+    instructions: list[str] = []
+    labels = {}
     for line in listing.splitlines():
         if label := re.match(r"(\.L_x_\d+):", line):
             labels[label[1]] = len(instructions)
@@ -39,7 +40,7 @@ def main_loop(listing):
     raise AssertionError("the wgmmas are in no loop")
 
 
-def written_by(instruction):
+def written_by(instruction: str) -> set[int]:
     destination = re.match(r"(\S+) (?:P\w+, )?R(\d+),", instruction)
     if not destination:
         return set()
@@ -48,12 +49,14 @@ def written_by(instruction):
     return set(range(first, first + count))
 
 
-def hazards(loop):
+def hazards(loop: list[str]) -> list[str]:
     """Goes round twice, as a wgmma may run on into the next trip."""
-    committed, issued, found = [], set(), []
+    committed: list[set[int]] = []
+    issued: set[int] = set()
+    found = []
     for instruction in loop * 2:
         if "GMMA" in instruction:
-            first = int(re.search(r"R\d+, R(\d+), gdesc", instruction)[1])
+            first = int(re.findall(r"R\d+, R(\d+), gdesc", instruction)[0])
             issued |= set(range(first, first + 4))
             if "gsb0" in instruction:
                 committed.append(issued)
@@ -67,12 +70,12 @@ def hazards(loop):
 
 
 class Operands(unittest.TestCase):
-    def test_a_load_over_running_operands_is_found(self):
+    def test_a_load_over_running_operands_is_found(self) -> None:
         load, product = "LDS.128 R88, [R2]", "IGMMA.64x32x32.S8.S8 R24, R88, gdesc[UR4], R24, gsb0"
         self.assertEqual(hazards([load, product, "WARPGROUP.DEPBAR.LE gsb0, 0x1"]), [load])
         self.assertEqual(hazards([load, product, "WARPGROUP.DEPBAR.LE gsb0, 0x0"]), [])
 
-    def test_no_kernel_writes_running_operands(self):
+    def test_no_kernel_writes_running_operands(self) -> None:
         for flags in FORMATS:
             with self.subTest(flags), tempfile.TemporaryDirectory() as folder:
                 command = [TOOL, "warm", "--arch", "sm_90a", "--n", "4096", "--k", "4096", *flags.split()]
