@@ -213,7 +213,7 @@ typedef enum qk_gate {
 } qk_gate;
 
 typedef enum qk_backend {
-    QK_BACKEND_DEFAULT = 0, /* the fastest that the target has */
+    QK_BACKEND_DEFAULT = 0, /* at each M, the faster of the loops that the target has */
     QK_BACKEND_WGMMA = 1,   /* Hopper only */
     QK_BACKEND_MMA = 2      /* every target */
 } qk_backend;
