@@ -5,6 +5,7 @@
 #include "qkiln_experts.h"
 #include "runtime/binary.h"
 #include "runtime/record.h"
+#include "runtime/route.h"
 #include "runtime/tools.h"
 
 #include <stdlib.h>
@@ -93,7 +94,8 @@ static qk_status initialise(qk_op *op, const qk_op_desc *desc) {
     for (int bucket = 0; bucket < QK_BUCKETS; bucket++) {
         QK_TRY(choose_route(op, bucket, QK_MAX_SPLIT, &op->routes[bucket]));
         op->unsplit_routes[bucket] = op->routes[bucket];
-        if (op->routes[bucket].plan.split > 1) QK_TRY(choose_route(op, bucket, 1, &op->unsplit_routes[bucket]));
+        if (qk_needs_finish(op, &op->routes[bucket].plan))
+            QK_TRY(choose_route(op, bucket, 1, &op->unsplit_routes[bucket]));
     }
     qk_op_apply_tuning(op);
     return QK_OK;
@@ -107,10 +109,13 @@ qk_status qk_op_create(qk_context *context, const qk_op_desc *desc, qk_op **op) 
     if (!created) return QK_FAIL_MEMORY();
     created->context = context;
     const qk_status status = initialise(created, desc);
-    if (status == QK_OK) qk_record_op(context, &created->problem);
-    if (status == QK_OK) *op = created;
-    else free(created);
-    return status;
+    if (status != QK_OK) {
+        free(created);
+        return status;
+    }
+    qk_record_op(context, &created->problem);
+    *op = created;
+    return QK_OK;
 }
 
 void qk_op_destroy(qk_op *op) { free(op); }
