@@ -26,14 +26,15 @@ static int invariant_split(const qk_problem *problem) {
 static int add_candidates(const qk_problem *problem, const qk_target *target, int sm_count, int64_t m,
                           const qk_tiling *tiling, qk_plan *plans, int count) {
     const bool invariant = problem->flags & QK_OP_BATCH_INVARIANT;
-    const int most_resident = tiling->stages ? 1 : (int)qk_min(qk_tiling_resident_blocks(problem, target, tiling), 6);
+    const bool wgmma = qk_uses_wgmma(tiling);
+    const int most_resident = wgmma ? (int)qk_min(qk_tiling_resident_blocks(problem, target, tiling), 6) : 1;
     const int64_t enough_blocks = (int64_t)sm_count * (qk_tiling_is_persistent(problem, tiling) ? 2 : 4);
     for (int split = 1; split <= QK_MAX_SPLIT; split++) {
         qk_plan plan = {*tiling, split, 0};
         const bool pointless = split > 1 && qk_block_count(problem, &plan, m) / split > enough_blocks;
         if (invariant ? split != invariant_split(problem) : pointless) continue;
         for (int resident = 1; resident <= most_resident; resident++) {
-            const int stages = tiling->stages ? tiling->stages : stages_for(problem, target, plan, resident);
+            const int stages = wgmma ? stages_for(problem, target, plan, resident) : tiling->stages;
             if (stages == plan.stages) continue;
             plan.stages = stages;
             if (!qk_plan_fault(problem, target, &plan, m)) plans[count++] = plan;
