@@ -101,6 +101,9 @@ static inline qk_layer_info qk_layer_info_default(void) {
 }
 
 QK_API qk_status qk_model_layer_info(const qk_model *model, int64_t index, qk_layer_info *info);
+/* For a skipped part that is a quantised layer whose K or groups no op takes; others give QK_ERR_NOT_FOUND. Decodes its
+ * weights into `dense`, which is [N,K] on the host, or NULL to get only `info`. */
+QK_API qk_status qk_model_expand_skipped(const qk_model *model, int64_t index, qk_layer_info *info, float *dense);
 /* For an unknown name, the message offers the nearest ones. */
 QK_API qk_status qk_model_find_layer(const qk_model *model, const char *name, int64_t *index);
 

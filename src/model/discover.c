@@ -30,7 +30,7 @@ QK_PRINTF(4, 5) static qk_status skip(qk_model *model, const char *name, size_t 
     if (!list) return QK_MODEL_FAIL_MEMORY();
     model->skipped = list;
     qk_skipped *added = &list[model->skipped_count++];
-    *added = (qk_skipped){strndup(name, length), strdup(reason)};
+    *added = (qk_skipped){strndup(name, length), strdup(reason), NULL};
     return added->name && added->reason ? QK_OK : QK_MODEL_FAIL_MEMORY();
 }
 
@@ -78,13 +78,22 @@ static qk_status keep_stack(qk_model *model, qk_stored_layer layer) {
     return QK_OK;
 }
 
+static qk_status keep_to_expand(qk_skipped *skipped, const qk_stored_layer *layer) {
+    skipped->layer = malloc(sizeof *layer);
+    if (!skipped->layer) return QK_MODEL_FAIL_MEMORY();
+    *skipped->layer = *layer;
+    skipped->layer->name = skipped->name;
+    return QK_OK;
+}
+
 static qk_status keep_if_runnable(qk_model *model, const qk_stored_layer *layer, bool is_stack) {
     const int64_t k = layer->scheme.desc.k, size = layer->scheme.desc.group_size;
-    if (k % 8) return skip(model, layer->name, SIZE_MAX, "K is %" PRId64 ", but must be a multiple of 8", k);
-    if (size != QK_WHOLE_ROW && size < k && size != 16 && size != 32 && size != 64 && size % 128)
-        return skip(model, layer->name, SIZE_MAX,
-                    "its groups of %" PRId64 " are not supported, only 16, 32, 64 and multiples of 128", size);
-    return is_stack ? keep_stack(model, *layer) : keep(model, layer, strdup(layer->name));
+    if (k % 8) QK_TRY(skip(model, layer->name, SIZE_MAX, "K is %" PRId64 ", but must be a multiple of 8", k));
+    else if (size != QK_WHOLE_ROW && size < k && size != 16 && size != 32 && size != 64 && size % 128)
+        QK_TRY(skip(model, layer->name, SIZE_MAX,
+                    "its groups of %" PRId64 " are not supported, only 16, 32, 64 and multiples of 128", size));
+    else return is_stack ? keep_stack(model, *layer) : keep(model, layer, strdup(layer->name));
+    return layer->tensors[QK_CODES] ? keep_to_expand(&model->skipped[model->skipped_count - 1], layer) : QK_OK;
 }
 
 /* ---- From tensors ---- */

@@ -96,6 +96,7 @@ void qk_model_close(qk_model *model) {
     for (size_t i = 0; i < model->skipped_count; i++) {
         free(model->skipped[i].name);
         free(model->skipped[i].reason);
+        free(model->skipped[i].layer);
     }
     for (size_t i = 0; i < model->expert_set_count; i++) free(model->expert_sets[i].name);
     free(model->expert_sets);
@@ -145,16 +146,31 @@ qk_status qk_model_layer_at(const qk_model *model, int64_t index, const qk_store
     return QK_OK;
 }
 
-qk_status qk_model_layer_info(const qk_model *model, int64_t index, qk_layer_info *info) {
-    const qk_stored_layer *layer = NULL;
+static qk_status describe_layer(const qk_stored_layer *layer, qk_layer_info *info) {
     QK_MODEL_REQUIRE(info);
     QK_TRY(QK_MODEL_CHECK_STRUCT(qk_layer_info, info, expert));
-    QK_TRY(qk_model_layer_at(model, index, &layer));
     const qk_op_desc *desc = &layer->scheme.desc;
     *info = (qk_layer_info){
         info->size,       layer->name,      layer->scheme.name,  desc->n,     desc->k,      desc->weight,
         desc->scale_type, desc->group_size, layer->stored_bytes, layer->role, layer->expert};
     return QK_OK;
+}
+
+qk_status qk_model_layer_info(const qk_model *model, int64_t index, qk_layer_info *info) {
+    const qk_stored_layer *layer = NULL;
+    QK_TRY(qk_model_layer_at(model, index, &layer));
+    return describe_layer(layer, info);
+}
+
+qk_status qk_model_expand_skipped(const qk_model *model, int64_t index, qk_layer_info *info, float *dense) {
+    QK_MODEL_REQUIRE(model);
+    QK_TRY(check_index(model, index, model->skipped_count, "skipped parts"));
+    const qk_skipped *skipped = &model->skipped[index];
+    if (!skipped->layer)
+        return QK_MODEL_FAIL(QK_ERR_NOT_FOUND, "%s: '%s' has no codes to expand: %s", model->path, skipped->name,
+                             skipped->reason);
+    QK_TRY(describe_layer(skipped->layer, info));
+    return dense ? qk_layer_expand(model, skipped->layer, dense) : QK_OK;
 }
 
 static qk_status refuse_name(const qk_model *model, const char *name) {

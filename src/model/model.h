@@ -6,6 +6,7 @@
 
 typedef struct qk_skipped {
     char *name, *reason;
+    qk_stored_layer *layer; /* NULL unless it is quantised and has tensors */
 } qk_skipped;
 
 enum { QK_EXPERT_GATE, QK_EXPERT_UP, QK_EXPERT_DOWN, QK_EXPERT_PARTS };
@@ -48,6 +49,10 @@ bool qk_forms_share_an_op(const qk_weights *one, const qk_weights *other);
 const qk_stored_layer *qk_model_layer_named(const qk_model *model, const char *name);
 qk_status qk_model_layer_at(const qk_model *model, int64_t index, const qk_stored_layer **layer);
 
+/* Even of a layer that no op takes. After a failure too, the caller clears the weights. */
+qk_status qk_layer_read(const qk_model *model, const qk_stored_layer *layer, qk_weights *weights);
+/* Decodes it into [N,K]. */
+qk_status qk_layer_expand(const qk_model *model, const qk_stored_layer *layer, float *dense);
 /* Settles what only the values of zeros and g_idx can, in a layer's form. */
 qk_status qk_layer_examine(const qk_stored_layer *layer, qk_weights *form);
 

@@ -99,7 +99,7 @@ static double largest_value(const qk_tensor *tensor) {
     return largest;
 }
 
-static qk_status read_whole(const qk_model *model, const qk_stored_layer *layer, qk_weights *weights) {
+qk_status qk_layer_read(const qk_model *model, const qk_stored_layer *layer, qk_weights *weights) {
     const qk_tensor *scales = layer->tensors[QK_SCALES];
     *weights = qk_layer_form(layer);
     QK_TRY(qk_layer_examine(layer, weights));
@@ -128,7 +128,7 @@ qk_status qk_model_read_layer(const qk_model *model, int64_t index, const qk_ran
     if (!whole) return QK_MODEL_FAIL_MEMORY();
     qk_share share = {0};
     qk_status status = qk_share_of(model, layer, whole, rank ? rank : &alone, &share);
-    if (status == QK_OK && share.count) status = read_whole(model, layer, whole);
+    if (status == QK_OK && share.count) status = qk_layer_read(model, layer, whole);
     if (status == QK_OK && qk_share_is_whole(&share)) {
         *weights = whole;
         return QK_OK;

@@ -89,6 +89,21 @@ static void slice_and_fuse(const qk_weights *weights, const view *whole, qk_rand
     for (size_t i = 0; i < QK_COUNT_OF(made); i++) qk_weights_free(made[i]);
 }
 
+/* The reference decodes only what an op takes, so the decoder of other layers is tried on those. */
+static void expect_expansion(const qk_model *model, int64_t index, const view *whole) {
+    const int64_t n = whole->problem.n, k = whole->problem.k;
+    if (qk_layout_is_gguf(whole->source.layout) || whole->problem.scale_type == QK_LUT8) return;
+    float *dense = malloc((size_t)(n * k) * sizeof *dense);
+    double *row = malloc((size_t)k * sizeof *row);
+    EXPECT(dense && row && qk_layer_expand(model, &model->layers[index], dense) == QK_OK);
+    for (int64_t i = 0; i < n; i++) {
+        EXPECT(qk_reference_row(&whole->problem, &whole->source, i, row) == QK_OK);
+        for (int64_t j = 0; j < k; j++) EXPECT(same(dense[i * k + j], (float)row[j]));
+    }
+    free(dense);
+    free(row);
+}
+
 static bool exercise_layer(const qk_model *model, int64_t index, int slices) {
     const qk_rank rank = qk_rank_for(1, 2);
     qk_weights *weights = NULL;
@@ -98,6 +113,7 @@ static bool exercise_layer(const qk_model *model, int64_t index, int slices) {
     const view whole = view_of(weights);
     qk_random random = {model->layers[index].stored_bytes};
     for (int i = 0; i < slices; i++) slice_and_fuse(weights, &whole, &random);
+    expect_expansion(model, index, &whole);
     qk_weights_free(weights);
     return true;
 }
@@ -120,6 +136,15 @@ static void exercise_expert_layer(const qk_model *model, int64_t index) {
     qk_weights_free(down);
 }
 
+static void expand_skipped(const qk_model *model, int64_t index) {
+    qk_layer_info info = qk_layer_info_default();
+    if (qk_model_expand_skipped(model, index, &info, NULL) != QK_OK) return;
+    float *dense = malloc((size_t)(info.n * info.k) * sizeof *dense);
+    EXPECT(dense);
+    qk_model_expand_skipped(model, index, &info, dense);
+    free(dense);
+}
+
 int exercise_model(const qk_model *model, int slices) {
     int read = 0;
     int64_t index = 0;
@@ -128,6 +153,7 @@ int exercise_model(const qk_model *model, int slices) {
     qk_model_find_layer(model, "layers.0.q_proj", &index);
     for (index = 0; index < MOST_LAYERS && (size_t)index < model->layer_count; index++)
         read += exercise_layer(model, index, slices);
+    for (index = 0; index < MOST_LAYERS && (size_t)index < model->skipped_count; index++) expand_skipped(model, index);
     if (model->expert_set_count) exercise_expert_layer(model, 0);
     return read;
 }

@@ -33,6 +33,9 @@ static qk_status describe(const qk_tensors *tensors, qk_stored_layer *layer) {
 /* A stored byte has one code from each quarter of the rows. */
 static qk_status convert(const qk_stored_layer *layer, qk_weights *weights) {
     const qk_tensor *stored = layer->tensors[QK_CODES];
+    if (stored->bytes % CODES_IN_BYTE)
+        return QK_MODEL_FAIL(QK_ERR_UNSUPPORTED, "%s: %s has %zu bytes, but must have a multiple of 4", stored->path,
+                             stored->name, stored->bytes);
     uint8_t *rows = qk_weights_allocate(weights, QK_CODES, stored->bytes);
     if (!rows) return QK_MODEL_FAIL_MEMORY();
     for (int quarter = 0; quarter < CODES_IN_BYTE; quarter++)
