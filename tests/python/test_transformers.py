@@ -1,12 +1,13 @@
 """qkiln.load and qkiln.quantize, on tiny models."""
 
 import copy
+import functools
 import json
 
 import pytest
 import torch
 import transformers
-from checkpoints import fp8, gptq, save_both
+from checkpoints import change_tensors, fp8, fp8_stack, gptq, nvfp4_stack, save_both
 from safetensors.torch import load_file, save_file
 from support import DEVICE, relative_error
 
@@ -31,8 +32,8 @@ SETTINGS = {
 }
 
 
-def tiny(kind):
-    config = transformers.AutoConfig.for_model(kind, **copy.deepcopy(SETTINGS[kind]))
+def tiny(kind, **changes):
+    config = transformers.AutoConfig.for_model(kind, **copy.deepcopy(SETTINGS[kind]) | changes)
     auto = transformers.AutoModelForImageTextToText if kind == "llava" else transformers.AutoModelForCausalLM
     model = auto.from_config(config).eval().requires_grad_(False)
     for name, parameter in model.named_parameters():
@@ -78,9 +79,11 @@ def assert_loads(original, quantised, dense):
         ("gpt2", {"wte": fp8}, "transformer.wte to"),
         ("mixtral", {".gate.": fp8}, "moe.gate to"),
         ("mixtral", {"experts.1.w2": None}, "experts.0.w1 and 7 more"),
+        ("llama4_text", {"experts.1.up_proj": None}, "experts.0.down_proj and 7 more"),
+        ("llama4_text", {"experts.down_proj": None}, "experts.0.gate_proj and 5 more"),
         ("hrm_text", {}, "gqkv_proj and"),
     ],
-    ids=["embedding", "tied embedding", "router", "dense expert", "rearranged"],
+    ids=["embedding", "tied embedding", "router", "dense expert", "dense in Llama 4", "dense stack", "rearranged"],
 )
 def test_what_the_model_needs_dense_is_expanded(tmp_path, kind, exceptions, first):
     original = tiny(kind)
@@ -88,16 +91,151 @@ def test_what_the_model_needs_dense_is_expanded(tmp_path, kind, exceptions, firs
         assert_loads(original, *save_both(original, "fp8", tmp_path, exceptions))
 
 
-def test_experts_of_mixed_formats_stay_quantised(tmp_path):
-    original = tiny("mixtral")
-    exceptions = {"experts.1.w3": lambda weight: gptq(weight, torch.randperm(64))}
+def expert_counts(model):
+    specs = [module.spec for module in model.modules() if isinstance(module, qt.QuantizedWeights)]
+    return sorted(spec.experts for spec in specs if spec.experts)
+
+
+@pytest.mark.parametrize(("kind", "odd_one"), [("mixtral", "experts.1.w3"), ("llama4_text", "experts.1.up_proj")])
+def test_experts_of_mixed_formats_stay_quantised(tmp_path, kind, odd_one):
+    original = tiny(kind)
+    exceptions = {odd_one: lambda weight: gptq(weight, torch.randperm(64))}
     model = assert_loads(original, *save_both(original, "gptq", tmp_path, exceptions, desc_act=True))
-    stacks = [module.spec for module in model.modules() if isinstance(module, qt.QuantizedWeights)]
-    assert sorted(spec.experts for spec in stacks if spec.experts) == [1, 1, 1, 2, 2, 2]
+    assert expert_counts(model) == [1, 1, 1, 2, 2, 2]
 
 
-def test_bitnet_layers_keep_their_norms(tmp_path):
-    quantised, dense = save_both(tiny("llama"), "bitnet", tmp_path, use_rms_norm=True, rms_norm_eps=0.01)
+def test_a_parted_block_that_is_all_dense(tmp_path):
+    original = tiny("llama4_text")
+    exceptions = {f"experts.{expert}.": None for expert in range(3)}
+    assert expert_counts(assert_loads(original, *save_both(original, "fp8", tmp_path, exceptions))) == []
+
+
+def test_llama_4_with_a_gate_that_no_kernel_fuses(tmp_path):
+    original = tiny("llama4_text", hidden_act="relu")
+    assert expert_counts(assert_loads(original, *save_both(original, "fp8", tmp_path))) == [3, 3]
+
+
+def test_gpt_oss_with_one_dense_stack(tmp_path):
+    original = tiny("gpt_oss")
+    with pytest.warns(UserWarning, match="expanding .*experts.0.gate_up_proj and 2 more"):
+        assert_loads(original, *save_both(original, "mxfp4", tmp_path, {"experts.down_proj": None}))
+
+
+WHOLE_FP8 = functools.partial(fp8_stack, block=(1000, 1000), end="_weight_scale")
+
+
+@pytest.mark.parametrize(
+    ("kind", "stacks"),
+    [
+        ("mixtral", functools.partial(fp8_stack, block=(1, 1000), end="_scale")),
+        ("gpt_oss", WHOLE_FP8),
+        ("llama4_text", WHOLE_FP8),
+        ("llama4_text", nvfp4_stack),
+    ],
+    ids=["channels", "biases", "transposed", "nvfp4"],
+)
+def test_stacks_of_experts_stay_quantised(tmp_path, kind, stacks):
+    original = tiny(kind)
+    assert expert_counts(assert_loads(original, *save_both(original, "fp8", tmp_path, stacks=stacks))) == [3, 3]
+
+
+def test_stacks_with_short_last_blocks(tmp_path):
+    """Shapes alone would suggest that 96 channels have two blocks of 48."""
+
+    def in_blocks(weight):
+        stored, dense = fp8_stack(weight[None], (64, 64))
+        return {f"weight{end}": tensor.reshape(-1, tensor.shape[-1]) for end, tensor in stored.items()}, dense[0]
+
+    original, exceptions = tiny("mixtral"), {"self_attn": in_blocks, "lm_head": None}
+    stacks = functools.partial(fp8_stack, block=(64, 64))
+    model = assert_loads(
+        original, *save_both(original, "fp8", tmp_path, exceptions, stacks, weight_block_size=[64, 64])
+    )
+    assert expert_counts(model) == [3, 3]
+
+
+@pytest.mark.parametrize(
+    ("kind", "stacks", "exceptions"),
+    [("mixtral", functools.partial(fp8_stack, block=(8, 8)), {}), ("llama4_text", nvfp4_stack, {"s.down_proj": None})],
+    ids=["small blocks", "one dense"],
+)
+def test_stacks_that_no_op_takes_are_expanded(tmp_path, kind, stacks, exceptions):
+    original = tiny(kind)
+    with pytest.warns(UserWarning, match=r"expanding .*experts\.\w+_proj "):
+        assert_loads(original, *save_both(original, "fp8", tmp_path, exceptions, stacks))
+
+
+GROUPS_OF_8 = functools.partial(gptq, group_size=8)
+
+
+@pytest.mark.parametrize(
+    ("kind", "method", "changes", "exceptions", "first"),
+    [
+        ("llama", "fp8", {"intermediate_size": 100}, {}, "down_proj to"),
+        ("llama", "bitsandbytes", {"intermediate_size": 99}, {}, "down_proj to"),
+        ("llama", "bitnet", {"intermediate_size": 100}, {}, "down_proj to"),
+        ("gpt2", "fp8", {"n_inner": 100}, {}, "mlp.c_proj to"),
+        ("mixtral", "fp8", {"intermediate_size": 100}, {}, "experts.0.w1 and 8 more"),
+        ("llama", "gptq", {}, {"o_proj.weight": GROUPS_OF_8, "lm_head": GROUPS_OF_8}, "lm_head and 1 more"),
+    ],
+    ids=["fp8", "rows inside bytes", "bitnet", "Conv1D", "experts", "groups"],
+)
+def test_layers_that_no_op_takes_are_expanded(tmp_path, kind, method, changes, exceptions, first):
+    original, settings = tiny(kind, **changes), {"dynamic": {".*(o_proj|lm_head)": {"group_size": 8}}}
+    with pytest.warns(UserWarning, match=f"expanding .*{first}"):
+        assert_loads(original, *save_both(original, method, tmp_path, exceptions, **settings))
+
+
+def test_tensors_in_another_format_than_the_configs(tmp_path):
+    def cast(weight):
+        return {"weight": weight.to(torch.float8_e5m2)}, weight.to(torch.float8_e5m2).float()
+
+    original = tiny("llama")
+    exceptions = {
+        "embed_tokens": fp8,
+        "model.norm": cast,
+        "up_proj": lambda weight: ({"weight": weight.double()}, weight),
+    }
+    with pytest.warns(UserWarning, match=r"expanding model.* and 1 more"):
+        assert_loads(original, *save_both(original, "gptq", tmp_path, exceptions))
+
+
+def test_what_the_model_does_not_use_is_no_obstacle(tmp_path):
+    original = tiny("llama")
+    quantised, dense = save_both(original, "fp8", tmp_path)
+    unused = {f"mtp.fc.{end}": tensor for end, tensor in fp8(torch.randn(8, 12))[0].items()}
+    unused["mtp.mlp.experts.down_proj"] = torch.zeros(2, 48, 64, dtype=torch.uint8)
+    unused["mtp.head.weight"] = torch.zeros(8, 8, dtype=torch.int16)
+    unused["mtp.table"] = torch.zeros(8, 8, dtype=torch.float8_e4m3fn)
+    change_tensors(quantised, unused)
+    assert sum(name.startswith("mtp.") for name in qkiln.Checkpoint(quantised).skipped) == 4
+    assert_loads(original, quantised, dense)
+
+
+def test_a_checkpoints_own_code_runs_only_if_trusted(tmp_path, monkeypatch):
+    monkeypatch.setattr(transformers.dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "modules"))
+    original = tiny("llama")
+    quantised, dense = save_both(original, "gptq", tmp_path)
+    (quantised / "own.py").write_text(
+        "import transformers\n"
+        "class Config(transformers.LlamaConfig): model_type = 'own'\n"
+        "class Own(transformers.LlamaForCausalLM): config_class = Config\n"
+    )
+    config = json.loads((quantised / "config.json").read_text()) | {"model_type": "own", "architectures": ["Own"]}
+    config["auto_map"] = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Own"}
+    (quantised / "config.json").write_text(json.dumps(config))
+    with pytest.raises(qkiln.UnsupportedError, match="trust_remote_code=True"):
+        qkiln.load(quantised)
+    model = qkiln.load(quantised, max_tokens=6, progress=False, trust_remote_code=True)
+    assert type(model).__name__ == "Own"
+    assert_as_close_as_fp16(model, type(original).from_pretrained(dense, dtype=torch.float32))
+
+
+@pytest.mark.filterwarnings("ignore:expanding")
+@pytest.mark.parametrize("width", [96, 100])
+def test_bitnet_layers_keep_their_norms(tmp_path, width):
+    original = tiny("llama", intermediate_size=width)
+    quantised, dense = save_both(original, "bitnet", tmp_path, use_rms_norm=True, rms_norm_eps=0.01)
     twin = transformers.AutoModelForCausalLM.from_pretrained(dense, dtype=torch.float32)
     tensors = {name: tensor.clone() for name, tensor in load_file(quantised / "model.safetensors").items()}
     for name, module in list(twin.named_modules()):
@@ -166,9 +304,7 @@ def test_load_refuses_what_would_not_be_the_model(tmp_path):
         qkiln.load(quantised, device_map="auto")
     with pytest.raises(ValueError, match="max_tokens is 0"):
         qkiln.load(quantised, max_tokens=0)
-    tensors = {name: tensor.clone() for name, tensor in load_file(quantised / "model.safetensors").items()}
-    del tensors["model.norm.weight"]
-    save_file(tensors, quantised / "model.safetensors")
+    change_tensors(quantised, {"model.norm.weight": None})
     with pytest.raises(qkiln.UnsupportedError, match=r"lacks 1 of the model's tensors: model\.norm\.weight"):
         qkiln.load(quantised)
     (quantised / "model.safetensors").unlink()
@@ -176,12 +312,28 @@ def test_load_refuses_what_would_not_be_the_model(tmp_path):
         qkiln.load(quantised)
 
 
-def test_load_refuses_codes_that_it_would_not_run(tmp_path):
-    quantised, _ = save_both(tiny("llama"), "fp8", tmp_path)
-    tensors = {name: tensor.clone() for name, tensor in load_file(quantised / "model.safetensors").items()}
-    tensors["model.layers.0.mlp.experts.down_proj"] = torch.zeros(2, 48, 64, dtype=torch.float8_e4m3fn)
-    save_file(tensors, quantised / "model.safetensors")
-    with pytest.raises(qkiln.UnsupportedError, match=r"experts\.down_proj cannot run"):
+STACK = "model.layers.0.mlp.experts.down_proj"
+
+
+@pytest.mark.parametrize(
+    ("changes", "why"),
+    [
+        ({STACK: torch.zeros(3, 64, 96, dtype=torch.int32)}, "cannot decode its torch.int32: it is not FP8"),
+        ({STACK: torch.zeros(3, 64, 48, dtype=torch.int8)}, "makes each expert 64 by 96"),
+        ({f"{STACK}_zero_point": torch.ones(3)}, "comes with .*_zero_point"),
+        ({f"{STACK}_weight_scale": torch.ones(3, 5, 1)}, "no blocks of"),
+        ({"model.embed_tokens.weight": torch.zeros(96, 64, dtype=torch.int16)}, "needs model.embed_tokens.weight"),
+        (
+            {"model.embed_tokens.weight": None, "model.embed_tokens.qweight": torch.zeros(8, 96, dtype=torch.int32)},
+            "lacks 1 .*embed_tokens.qweight is skipped",
+        ),
+    ],
+    ids=["words", "half the width", "zeros", "scales", "int16", "another format"],
+)
+def test_load_refuses_codes_that_it_cannot_decode(tmp_path, changes, why):
+    quantised, _ = save_both(tiny("mixtral"), "fp8", tmp_path, stacks=WHOLE_FP8)
+    change_tensors(quantised, changes)
+    with pytest.raises(qkiln.UnsupportedError, match=why):
         qkiln.load(quantised)
 
 

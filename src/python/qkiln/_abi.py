@@ -196,6 +196,6 @@ core = Library(
 model = Library(
     "libqkiln_model.so.0",
     """qk_model_last_error:s: qk_model_open:i:sP qk_model_close:v:P qk_model_get_info:i:PP qk_model_skipped:i:PqPP
-    qk_model_layer_info:i:PqP qk_model_find_layer:i:PsP qk_model_read_layer:i:PqPP
+    qk_model_layer_info:i:PqP qk_model_find_layer:i:PsP qk_model_read_layer:i:PqPP qk_model_expand_skipped:i:PqPP
     qk_weights_slice:i:PqqqqP qk_weights_fuse:i:PiP qk_weights_free:v:P qk_weights_describe:i:PPPP""",
 )

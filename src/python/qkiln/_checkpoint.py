@@ -5,6 +5,7 @@ import dataclasses
 import os
 from collections.abc import Sequence
 from ctypes import byref
+from typing import Any
 
 from . import _abi
 from ._context import release_with
@@ -24,6 +25,12 @@ class LayerInfo:
     stored_bytes: int
     role: str
     expert: int | None
+
+
+def _layer_of(info: Any) -> LayerInfo:
+    role, expert = _abi.name_of(info.role, _abi.ROLES), info.expert if info.expert >= 0 else None
+    sizes = {"n": info.n, "k": info.k, "stored_bytes": info.stored_bytes}
+    return LayerInfo(name=os.fsdecode(info.name), format=info.format.decode(), role=role, expert=expert, **sizes)
 
 
 class Weights:
@@ -90,13 +97,22 @@ class Checkpoint:
         self.activation = _abi.name_of(info.activation, _abi.TYPES)
         self.layers = [self._layer(index) for index in range(info.layer_count)]
         self.skipped = dict(self._skipped(index) for index in range(info.skipped_count))
+        # The skipped layers whose K or groups no op takes, and their places among the skipped.
+        self._unrunnable: dict[LayerInfo, int] = {}
+        for index in range(info.skipped_count):
+            layer = _abi.layer_info()
+            if not _abi.model.qk_model_expand_skipped(handle, index, byref(layer), None):
+                self._unrunnable[_layer_of(layer)] = index
 
     def _layer(self, index: int) -> LayerInfo:
         info = _abi.layer_info()
         check_model(_abi.model.qk_model_layer_info(self.handle, index, byref(info)))
-        role, expert = _abi.name_of(info.role, _abi.ROLES), info.expert if info.expert >= 0 else None
-        sizes = {"n": info.n, "k": info.k, "stored_bytes": info.stored_bytes}
-        return LayerInfo(name=os.fsdecode(info.name), format=info.format.decode(), role=role, expert=expert, **sizes)
+        return _layer_of(info)
+
+    def _expand(self, layer: LayerInfo, address: int) -> None:
+        """Decodes one of `_unrunnable` into float32 [N,K] on the host."""
+        info = _abi.layer_info()
+        check_model(_abi.model.qk_model_expand_skipped(self.handle, self._unrunnable[layer], byref(info), address))
 
     def _skipped(self, index: int) -> tuple[str, str]:
         name, reason = ctypes.c_char_p(), ctypes.c_char_p()

@@ -8,10 +8,21 @@ from torch import Tensor
 
 from ._checkpoint import Checkpoint, LayerInfo
 from ._errors import UnsupportedError
+from ._scaled import Scaled
 from .torch import Experts, QuantizedWeights, Routing, combine, group_tokens
-from .torch._experts import Gate, stack_weights
+from .torch._experts import Gate, gate_fields, stack_weights
 
 _FUSED_GATES = {"SiLU": "silu", "SiLUActivation": "silu", "GELUActivation": "gelu", "GELUTanh": "gelu-tanh"}
+
+
+class _Gated(torch.nn.Module):
+    def __init__(self, activation: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.activation = activation
+
+    def forward(self, rows: Tensor) -> Tensor:
+        gate, up = rows.chunk(2, -1)
+        return up * self.activation(gate)
 
 
 class _DenseBatchExperts(Experts):
@@ -19,7 +30,7 @@ class _DenseBatchExperts(Experts):
 
     def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
         inner = self.gate_up.multiply(x.reshape(self.num_experts, -1, x.shape[-1]))
-        return self.down.multiply(inner).reshape(x.shape)
+        return self.down.multiply(inner if self.activation is None else self.activation(inner)).reshape(x.shape)
 
 
 class _LikeExperts(torch.nn.Module):
@@ -35,7 +46,7 @@ class _LikeExperts(torch.nn.Module):
         # Rows are grouped in 16 bits, and each stack rounds them as it needs.
         self.grouping = stacks[0].spec.replace(activation="auto", x_scales="none")
 
-    def forward(self, x: Tensor, ids: Tensor, weights: Tensor, gate: Callable[[Tensor], Tensor]) -> Tensor:
+    def forward(self, x: Tensor, ids: Tensor, weights: Tensor | None, gate: Callable[[Tensor], Tensor]) -> Tensor:
         routing = Routing(ids, weights, self.expert_map)
         groups = group_tokens(x, self.grouping, routing)
         parts = [stack.multiply(groups.rows, offsets=groups.offsets) for stack in self.first]  # type: ignore[operator]
@@ -46,11 +57,14 @@ class _LikeExperts(torch.nn.Module):
 class _MixedExperts(torch.nn.Module):
     """A block whose experts no two ops can hold."""
 
-    def __init__(self, kinds: list[_LikeExperts], gate: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, kinds: list[_LikeExperts], count: int, gate: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
-        self.kinds, self.gate = torch.nn.ModuleList(kinds), gate
+        self.kinds, self.num_experts, self.gate = torch.nn.ModuleList(kinds), count, gate
 
-    def forward(self, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
+    def forward(self, x: Tensor, ids: Tensor | None = None, weights: Tensor | None = None) -> Tensor:
+        """Without ids, as Llama 4 calls it, each expert has an equal run of the rows."""
+        if ids is None:
+            ids = torch.arange(len(x), device=x.device)[:, None] // (len(x) // self.num_experts)
         return torch.stack([kind(x, ids, weights, self.gate) for kind in self.kinds]).sum(0)
 
 
@@ -63,12 +77,25 @@ def is_experts(module: torch.nn.Module) -> bool:
     return _is_llama4(module) or (hasattr(module, "_apply_gate") and hasattr(module, "is_transposed"))
 
 
+def is_transposed(module: Any) -> bool:
+    """Whether it holds its stacks as [E,K,N]."""
+    return _is_llama4(module) or bool(module.is_transposed)
+
+
+def stack_names(module: torch.nn.Module) -> tuple[str, str]:
+    return "gate_up_proj" if hasattr(module, "gate_up_proj") else "up_proj", "down_proj"
+
+
 def is_partly_dense(module: Any, layers: list[LayerInfo]) -> bool:
-    """Where a checkpoint has a layer for each expert's matrix, transformers can stack them only if all are dense."""
-    if not is_experts(module) or _is_llama4(module):
+    if not is_experts(module):
         return False
-    is_fused = any(layer.role.startswith("gate_up") for layer in layers)
-    return not is_fused and len(layers) < module.down_proj.shape[0] * (3 if module.has_gate else 2)
+    matrices = sum(2 if layer.role.startswith("gate_up") else 1 for layer in layers)
+    return bool(matrices < len(module.down_proj) * (3 if hasattr(module, "gate_up_proj") else 2))
+
+
+def has_odd_rows(module: Any) -> bool:
+    """PyTorch's grouped product, which transformers gives dense experts to, needs rows that start on 16 bytes."""
+    return is_experts(module) and any(extent % 8 for extent in module.down_proj.shape[1:])
 
 
 def hollow(module: torch.nn.Module) -> None:
@@ -78,17 +105,13 @@ def hollow(module: torch.nn.Module) -> None:
         setattr(module, name, torch.empty_like(parameter, device="meta", requires_grad=False))
 
 
+def _unfused_gate_of(module: Any) -> Callable[[Tensor], Tensor]:
+    return _Gated(module.act_fn) if _is_llama4(module) else module._apply_gate if module.has_gate else module.act_fn
+
+
 def _gate_of(module: Any) -> Gate:
-    gate: Gate
-    if _is_llama4(module):
-        return _FUSED_GATES[type(module.act_fn).__name__]
-    if not module.has_gate:
-        gate = module.act_fn
-    elif module._apply_gate.__name__ == "_default_apply_gate":
-        gate = _FUSED_GATES.get(type(module.act_fn).__name__, module._apply_gate)
-    else:
-        gate = module._apply_gate
-    return gate
+    is_usual = _is_llama4(module) or (module.has_gate and module._apply_gate.__name__ == "_default_apply_gate")
+    return (is_usual and _FUSED_GATES.get(type(module.act_fn).__name__)) or _unfused_gate_of(module)
 
 
 def _kind_of(module: torch.nn.Module) -> type[Experts]:
@@ -106,7 +129,7 @@ def _mixed(module: Any, checkpoint: Checkpoint, experts: list[list[str]], option
         columns = zip(*(experts[expert] for expert in alike), strict=True)
         stacks = [stack_weights(map(checkpoint.read, names), len(alike), device, dtype, changes) for names in columns]
         kinds.append(_LikeExperts(stacks, alike, len(experts)))
-    return _MixedExperts(kinds, module._apply_gate if module.has_gate else module.act_fn)
+    return _MixedExperts(kinds, len(experts), _unfused_gate_of(module))
 
 
 def from_checkpoint(
@@ -123,22 +146,27 @@ def from_checkpoint(
             raise ValueError(f"{layer.name} is none of the config's {count} experts")
         (second if layer.role == "down" else first)[layer.expert].append(layer.name)
     if not all(first) or not all(second):
-        raise ValueError("some of its experts are quantised, and some are dense or missing")
+        raise ValueError("some of its experts are missing")
     gate_up, down = map(checkpoint.read, first), map(checkpoint.read, second)
     try:
         return _kind_of(module).from_weights(gate_up, down, count, gate=_gate_of(module), **options)
     except UnsupportedError:
         # Only reading them tells whether they are alike. A failure for another cause comes again below.
-        if _is_llama4(module):
-            raise
+        pass
     return _mixed(module, checkpoint, [up + down for up, down in zip(first, second, strict=True)], options)
+
+
+def from_stacks(module: Any, gate_up: Scaled, down: Scaled, options: dict[str, Any]) -> Experts:
+    gate = _gate_of(module)
+    first = gate_up.stack(**options, **gate_fields(gate, interleaved=False))
+    return _kind_of(module)(first, down.stack(**options), None if isinstance(gate, str) else gate)
 
 
 def from_dense(module: Any, name: str, options: dict[str, Any]) -> Experts | None:
     """None if a width is no multiple of 8."""
-    up = "gate_up_proj" if hasattr(module, "gate_up_proj") else "up_proj"
+    up = stack_names(module)[0]
     gate_up, down = getattr(module, up), module.down_proj
-    if _is_llama4(module) or module.is_transposed:
+    if is_transposed(module):
         gate_up, down = gate_up.mT, down.mT
     if gate_up.shape[2] % 8 or down.shape[2] % 8:
         return None

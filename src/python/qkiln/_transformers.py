@@ -16,8 +16,9 @@ except ImportError as error:
     raise ImportError(f"qkiln.load and qkiln.quantize need `pip install qkiln[transformers]`: {error}") from error
 
 from . import _mixtures, _pretrained
-from ._checkpoint import Checkpoint, LayerInfo
+from ._checkpoint import Checkpoint
 from ._errors import UnsupportedError
+from ._places import Places, shape_of
 from .torch import Linear, _cuda, prepare
 from .torch._cuda import Device
 from .torch._linear import model_dtype
@@ -28,14 +29,14 @@ Model = TypeVar("Model", bound=torch.nn.Module)
 _RUNNING_FIELDS = ("activation", "x_scales", "backend", "batch_invariant", "f16_accumulate")
 
 
-def _folder_of(path: str | os.PathLike[str]) -> Path:
+def _folder_of(path: str | os.PathLike[str], with_code: bool) -> Path:
     """A name such as "owner/model" that is no file is the Hugging Face Hub's."""
     local = Path(path)
     if local.exists() or not isinstance(path, str) or path.count("/") != 1 or path.startswith((".", "/")):
         return local
     from huggingface_hub import snapshot_download
 
-    return Path(snapshot_download(path, allow_patterns=["*.json", "*.safetensors"]))
+    return Path(snapshot_download(path, allow_patterns=["*.json", "*.safetensors", *["*.py"] * with_code]))
 
 
 def _install(model: torch.nn.Module, name: str, module: torch.nn.Module) -> None:
@@ -43,14 +44,29 @@ def _install(model: torch.nn.Module, name: str, module: torch.nn.Module) -> None
     setattr(model.get_submodule(parent), child, module)
 
 
-def _loaded(module: Any, checkpoint: Checkpoint, layers: list[LayerInfo], options: dict[str, Any]) -> torch.nn.Module:
+def _loaded(module: Any, name: str, checkpoint: Checkpoint, places: Places, options: dict[str, Any]) -> torch.nn.Module:
+    if name in places.stacks:
+        return _mixtures.from_stacks(module, *places.stacks[name], options)
     if _mixtures.is_experts(module):
-        return _mixtures.from_checkpoint(module, checkpoint, layers, options)
-    weights, n = checkpoint.read(layers[0].name), _pretrained.shape_of(module)[0]
-    linear = Linear.from_weights(weights if weights.spec.n == n else weights.slice(range(n)), **options)
-    if hasattr(module, "rms_norm"):
-        return torch.nn.Sequential(OrderedDict(rms_norm=module.rms_norm, linear=linear))
-    return linear
+        return _mixtures.from_checkpoint(module, checkpoint, places.layers[name], options)
+    weights, n = checkpoint.read(places.layers[name][0].name), shape_of(module)[0]
+    return Linear.from_weights(weights if weights.spec.n == n else weights.slice(range(n)), **options)
+
+
+def _fill_gaps(
+    model: torch.nn.Module, checkpoint: Checkpoint, places: Places, options: dict[str, Any], progress: bool
+) -> None:
+    linears = {name: model.get_submodule(name) for name in places.products}
+    norms = {name: linear._modules.pop("rms_norm", None) for name, linear in linears.items()}
+    gaps = [*places.layers, *places.stacks]
+    for name in with_progress(gaps, "Packing layers", len(gaps), progress):
+        try:
+            _install(model, name, _loaded(model.get_submodule(name), name, checkpoint, places, options))
+        except ValueError as error:
+            raise UnsupportedError(f"{model.name_or_path}: {name}: {error}") from error
+    for name, norm in norms.items():
+        if norm is not None:
+            _install(model, name, torch.nn.Sequential(OrderedDict(rms_norm=norm, linear=model.get_submodule(name))))
 
 
 def load(
@@ -60,18 +76,20 @@ def load(
     dtype: torch.dtype | None = None,
     max_tokens: int | None = None,
     progress: bool = True,
+    trust_remote_code: bool = False,
     **changes: Any,
 ) -> transformers.PreTrainedModel:
     """A ready model from a quantised safetensors checkpoint, in a folder or on the Hugging Face Hub.
 
     Its layers go to the GPU one at a time. `dtype` defaults to the checkpoint's, and `max_tokens` is as for
     `qkiln.torch.prepare`. `changes` are fields of a `Spec` that say how to run a layer, such as `batch_invariant`.
+    `trust_remote_code` lets transformers run the Python files that come with the checkpoint.
     """
     if unknown := [name for name in changes if name not in _RUNNING_FIELDS]:
-        known = ", ".join(("device", "dtype", "max_tokens", "progress", *_RUNNING_FIELDS))
+        known = ", ".join(("device", "dtype", "max_tokens", "progress", "trust_remote_code", *_RUNNING_FIELDS))
         raise TypeError(f"qkiln.load has no keyword {unknown[0]}; it has {known}")
     expect_max_tokens(max_tokens)
-    path = _folder_of(path)
+    path = _folder_of(path, trust_remote_code)
     checkpoint = Checkpoint(path)
     if checkpoint.format == "gguf":
         raise UnsupportedError(f"{path}: qkiln.load takes safetensors; qkiln.Checkpoint reads a GGUF file's layers")
@@ -79,17 +97,10 @@ def load(
         raise FileNotFoundError(f"{path}: it has a config, but no .safetensors file")
     device, dtype = _cuda.gpu(device), dtype or _cuda.DTYPES[checkpoint.activation]
     _cuda.expect_dtype("dtype", dtype, _cuda.HALVES)
-
-    def expanded(name: str) -> torch.Tensor:
-        return Linear.from_weights(checkpoint.read(name), device=device, dtype=dtype).weight.cpu()
-
-    model, places = _pretrained.load_dense_parts(path, checkpoint, dtype, expanded)
-    options = {"device": device, "dtype": dtype, **changes}
-    for name, layers in with_progress(places.items(), "Packing layers", len(places), progress):
-        try:
-            _install(model, name, _loaded(model.get_submodule(name), checkpoint, layers, options))
-        except ValueError as error:
-            raise UnsupportedError(f"{path}: {name}: {error}") from error
+    model, places = _pretrained.load_dense_parts(path, checkpoint, device, dtype, trust_remote_code)
+    _fill_gaps(model, checkpoint, places, {"device": device, "dtype": dtype, **changes}, progress)
+    if any(map(_mixtures.has_odd_rows, model.modules())):
+        model.set_experts_implementation("eager")
     # The dense parts come last, so that a layer's upload never sits on top of the whole model.
     torch.nn.Module.to(model, device).requires_grad_(False).eval()
     prepare(model, max_tokens, progress=progress)

@@ -18,7 +18,7 @@ from ._stored import QuantizedWeights
 Gate = str | Callable[[Tensor], Tensor]
 
 
-def _gate_fields(gate: Gate, interleaved: bool) -> dict[str, Any]:
+def gate_fields(gate: Gate, interleaved: bool) -> dict[str, Any]:
     return {"gate": gate, "gate_interleaved": interleaved} if isinstance(gate, str) else {}
 
 
@@ -81,7 +81,7 @@ class Experts(torch.nn.Module):
     ) -> "Experts":
         """From `count` results of `qkiln.Checkpoint.read` each. Generators keep only one in memory at a time."""
         return cls(
-            stack_weights(gate_up, count, device, dtype, changes | _gate_fields(gate, gate_interleaved)),
+            stack_weights(gate_up, count, device, dtype, changes | gate_fields(gate, gate_interleaved)),
             stack_weights(down, count, device, dtype, changes),
             None if isinstance(gate, str) else gate,
         )
@@ -105,7 +105,7 @@ class Experts(torch.nn.Module):
         device = _cuda.nearest_gpu(down.device) if device is None else _cuda.gpu(device)
         dtype = dtype or model_dtype(down.dtype)
         _cuda.expect_dtype("dtype", dtype, _cuda.HALVES)
-        gated = changes | _gate_fields(gate, gate_interleaved)
+        gated = changes | gate_fields(gate, gate_interleaved)
         return cls(
             _stack_dense(gate_up, gate_up_bias, format_name, device, dtype, gated),
             _stack_dense(down, down_bias, format_name, device, dtype, changes),
