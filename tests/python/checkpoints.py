@@ -70,6 +70,12 @@ def fp8_stack(stack, block=(48, 32), end="_scale_inv"):
     return {"": codes, end: scales.flatten() if counts == [1, 1] else scales}, codes.float() * spread
 
 
+def int8_stack(stack):
+    scales = stack.float().abs().amax(2, keepdim=True) / 127
+    codes = (stack / scales).round()
+    return {"": codes.to(torch.int8), "_scale": scales}, codes * scales
+
+
 def nvfp4_stack(stack):
     """Random experts of Llama 4, as ModelOpt stores them."""
     count, k, n = stack.shape

@@ -7,7 +7,7 @@ import json
 import pytest
 import torch
 import transformers
-from checkpoints import change_tensors, fp8, fp8_stack, gptq, nvfp4_stack, save_both
+from checkpoints import change_tensors, fp8, fp8_stack, gptq, int8_stack, nvfp4_stack, save_both
 from safetensors.torch import load_file, save_file
 from support import DEVICE, relative_error
 
@@ -128,15 +128,32 @@ WHOLE_FP8 = functools.partial(fp8_stack, block=(1000, 1000), end="_weight_scale"
     ("kind", "stacks"),
     [
         ("mixtral", functools.partial(fp8_stack, block=(1, 1000), end="_scale")),
+        ("mixtral", int8_stack),
         ("gpt_oss", WHOLE_FP8),
         ("llama4_text", WHOLE_FP8),
         ("llama4_text", nvfp4_stack),
     ],
-    ids=["channels", "biases", "transposed", "nvfp4"],
+    ids=["channels", "int8", "biases", "transposed", "nvfp4"],
 )
 def test_stacks_of_experts_stay_quantised(tmp_path, kind, stacks):
     original = tiny(kind)
     assert expert_counts(assert_loads(original, *save_both(original, "fp8", tmp_path, stacks=stacks))) == [3, 3]
+
+
+def test_a_stack_keeps_its_static_scale_of_x(tmp_path):
+    def calibrated(stack):
+        stored, dense = WHOLE_FP8(stack)
+        return stored | {"_input_scale": torch.tensor([0.25, 0.5, 0.125])}, dense
+
+    def calibrated_layer(weight):
+        stored, dense = fp8(weight)
+        return stored | {"input_scale": torch.ones(1)}, dense
+
+    exceptions = {"self_attn": calibrated_layer, "lm_head": None}
+    quantised, _ = save_both(tiny("mixtral"), "fp8", tmp_path, exceptions, calibrated)
+    model = qkiln.load(quantised, max_tokens=1, progress=False, activation="e4m3", x_scales="tensor")
+    experts = model.model.layers[0].mlp.experts
+    assert (experts.gate_up.x_scale.item(), experts.down.x_scale.item()) == (0.5, 0.5)
 
 
 def test_stacks_with_short_last_blocks(tmp_path):
