@@ -56,6 +56,14 @@ typedef struct qk_grid_order {
     int tile_tokens; /* without experts; for the wgmma loop an even share of M, which it loads sooner */
 } qk_grid_order;
 
+/* How a launch overlaps its neighbours. It changes no result. */
+typedef struct qk_pace {
+    int early_blocks; /* the first blocks, which may start before earlier kernels end */
+    /* In the wgmma loop such a block loads so many steps of weights before it waits, and brings more into L2. */
+    int early_steps, prefetched_steps;
+    int eighths; /* of that loop's steps have been asked for when the next kernel may start */
+} qk_pace;
+
 typedef struct qk_matmul_arguments {
     QK_ALIGNED(64) unsigned long long x_map[16]; /* the wgmma loop's view of x: a CUtensorMap */
     const char *x;                               /* the mma loop's */
@@ -72,7 +80,8 @@ typedef struct qk_matmul_arguments {
     int m;            /* all rows, as output.m becomes the end of a block's */
     int stages;       /* of the wgmma loop's ring */
     int box_tokens;   /* rows that one copy of x_map brings */
-    int early_blocks; /* the first blocks, which may start before earlier kernels end */
+    qk_divisor teams; /* of the wgmma loop */
+    qk_pace pace;
 } qk_matmul_arguments;
 
 /* A qk_source, which qk_pack reads and qk_unpack writes. A tensor that the op lacks is NULL. */

@@ -13,7 +13,7 @@ DEVICE u32 bits_of(int value) { return (u32)value; }
 struct OutputPair {
     static constexpr int BYTES = type_bytes(OUTPUT), COLUMNS = GATE == Gate::none ? 2 : 1;
     using Values = Vector<Total, COLUMNS>;
-    float bias[2];
+    PendingElement bias[2];
     int channel;
 
     // Call it after wait_for_earlier_kernels, and if registers allow well before the stores, to hide the read.
@@ -22,18 +22,18 @@ struct OutputPair {
 #pragma unroll
         for (int c = 0; c < 2; c++) {
             const int row = COLUMNS == 1 && output.gate_rows ? channel / 2 + c * output.gate_rows : channel + c;
-            const bool present = output.bias && channel + c < output.n;
-            bias[c] = present ? load_element((Type)output.bias_type, output.bias, row) : 0.0F;
+            if (output.bias && channel + c < output.n) bias[c].load((Type)output.bias_type, output.bias, row);
         }
     }
 
     DEVICE int column() const { return COLUMNS == 2 ? channel : channel / 2; }
     DEVICE bool is_plain(const qk_output &output) const { return output.plain && channel + 1 < output.n; }
 
-    DEVICE Values combine(Total first, Total second) const {
+    DEVICE Values combine(const qk_output &output, Total first, Total second) const {
+        const Type type = (Type)output.bias_type;
         Values values;
-        values.at[0] = OUTPUT == Type::int32 ? first : (Total)((float)first + bias[0]);
-        second = OUTPUT == Type::int32 ? second : (Total)((float)second + bias[1]);
+        values.at[0] = OUTPUT == Type::int32 ? first : (Total)((float)first + bias[0].value(type));
+        second = OUTPUT == Type::int32 ? second : (Total)((float)second + bias[1].value(type));
         values.at[COLUMNS - 1] = COLUMNS == 2 ? second : (Total)gated((float)values.at[0], (float)second);
         return values;
     }
@@ -43,8 +43,8 @@ struct OutputPair {
     }
 
     // Only where is_plain().
-    DEVICE void store_plain(bool wanted, char *to, Total first, Total second) const {
-        const Values values = combine(first, second);
+    DEVICE void store_plain(const qk_output &output, bool wanted, char *to, Total first, Total second) const {
+        const Values values = combine(output, first, second);
         const Total low = values.at[0], high = values.at[COLUMNS - 1];
         if constexpr (BYTES == 4 && COLUMNS == 2)
             global_store_if(wanted, to, Vector<u32, 2>{{bits_of(low), bits_of(high)}});
@@ -67,7 +67,7 @@ struct OutputPair {
     DEVICE void store(const qk_output &output, int token, Total first, Total second, Values residual) const {
         if (token >= output.m) return;
         char *row = output.y + token * output.row_bytes;
-        const Values values = combine(first, second);
+        const Values values = combine(output, first, second);
 #pragma unroll
         for (int c = 0; c < COLUMNS; c++) {
             if (channel + c >= output.n) continue;

@@ -34,18 +34,29 @@ DEVICE int expert_of_row(const qk_expert_rows &rows, int m, int row, int lane) {
     return first < rows.experts ? first : -1;
 }
 
-// Each expert's rows are cut into tiles of HEIGHT, and the tiles are numbered in order. Returns the span from a
-// tile's first row to its expert's last. A whole warp calls it.
-template <int HEIGHT> DEVICE ExpertSpan find_expert_tile(const qk_expert_rows &rows, int m, int tile, int lane) {
-    constexpr int EACH = 4;
+// Of an expert's rows, those in its last tile if they are at most SHORT; or else the others.
+template <int HEIGHT, int SHORT> DEVICE ExpertSpan part_of(ExpertSpan span, bool short_tile) {
+    const int over = (span.end - span.first) % HEIGHT, cut = span.end - (over <= SHORT ? over : 0);
+    return {span.expert, short_tile ? cut : span.first, short_tile ? span.end : cut};
+}
+
+// Each expert's rows are cut into tiles of HEIGHT, and the tiles are numbered in order. Those of at most SHORT rows
+// come after all others, where they fill the last wave and do not put blocks that share x out of step. Returns the
+// span from a tile's first row to at least its last. A whole warp calls it, and each lane reads EACH experts at once.
+template <int HEIGHT, int SHORT, int EACH>
+DEVICE ExpertSpan find_expert_tile(const qk_expert_rows &rows, int m, int tile, int lane) {
     const auto tiles_of = [](ExpertSpan span) { return (span.end - span.first + HEIGHT - 1) / HEIGHT; };
+    const int round = (rows.experts + EACH * WARP - 1) & -(EACH * WARP);
 #pragma unroll 1
-    for (int start = 0; start < rows.experts; start += EACH * WARP) {
+    for (int at = 0; at < (SHORT ? 2 * round : rows.experts); at += EACH * WARP) {
+        const bool short_tiles = SHORT && at >= round;
+        const int start = short_tiles ? at - round : at;
         ExpertSpan spans[EACH], found = {};
         i64 own = 0;
 #pragma unroll
         for (int i = 0; i < EACH; i++) {
             spans[i] = rows_of_expert(rows, m, start + lane * EACH + i);
+            if constexpr (SHORT > 0) spans[i] = part_of<HEIGHT, SHORT>(spans[i], short_tiles);
             own += tiles_of(spans[i]);
         }
         // Offsets that go back and forth can claim far more tiles than there are, so the sums saturate.

@@ -7,12 +7,10 @@ enum class Gate : int { none = 0, silu = 1, gelu = 2, gelu_tanh = 3, clamped = 4
 
 constexpr Gate GATE = (Gate)QK_GATE;
 
-// By comparisons, as float_min and float_max would lose a NaN.
 DEVICE float clamped_gate(float gate, float up) {
     constexpr float LIMIT = 7.0F;
-    gate = gate > LIMIT ? LIMIT : gate;
-    up = up > LIMIT ? LIMIT : up;
-    up = up < -LIMIT ? -LIMIT : up;
+    gate = at_most(gate, LIMIT);
+    up = at_least(at_most(up, LIMIT), -LIMIT);
     return fast_divide(gate, 1.0F + fast_exp(-1.702F * gate)) * (up + 1.0F);
 }
 

@@ -13,6 +13,7 @@
 #include "arguments.h"
 #include "bits.cuh"
 #include "format.cuh"
+#include "ptx/streaming.cuh"
 
 constexpr int TILE_GROUPS = QK_TILE_GROUPS; // 0 for a whole row. A group that spans tiles is repeated in each.
 constexpr int GROUPS = TILE_GROUPS > 0 ? TILE_GROUPS : 1;
@@ -77,6 +78,10 @@ struct alignas(16) RowFactors {
 DEVICE RowFactors row_factors(const qk_packed_weights &weights, int channel) {
     if (!weights.factors) return {{1, 1}, {1, 1}};
     return global_load<RowFactors>(weights.factors + channel / 2 * sizeof(RowFactors));
+}
+
+DEVICE void prefetch_row_factors(const qk_packed_weights &weights, int strip) {
+    if (weights.factors) prefetch_to_l2(weights.factors + strip * (PAIRS * sizeof(RowFactors)));
 }
 
 // 8-bit codes are looked up one at a time, and the others in pairs.

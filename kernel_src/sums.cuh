@@ -58,10 +58,11 @@ DEVICE Sum add_run(Sum sum, Product products, RunScales scales, const TokenScale
 }
 
 // Applies every scale that remains.
-DEVICE void total_strip(const StripSums &sums, const Strip &strip, const TokenScales &tokens, float scalar,
-                        StripTotals &totals) {
+template <int SUMS>
+DEVICE void total_strip(const Sum (&sums)[SUMS], const Strip &strip, const TokenScales &tokens, float scalar,
+                        Fragment (&totals)[SUMS / 4]) {
 #pragma unroll
-    for (int i = 0; i < 4 * FRAGMENTS; i++) {
+    for (int i = 0; i < SUMS; i++) {
         float total = (float)sums[i] * (strip.row_scale(i / 2 % 2) * scalar);
         if constexpr (X_BYTES == 1 && !X_BLOCK_SCALES) total *= tokens.of(i);
         totals[i / 4].at[i % 4] = OUTPUT == Type::int32 ? (Total)sums[i] : (Total)total;
@@ -87,8 +88,8 @@ DEVICE void store_plain_fragments(const qk_output &output, const OutputPair &pai
     const int rows_left = output.m - token;
 #pragma unroll
     for (int f = 0; f < COUNT; f++, to += 8 * output.row_bytes) {
-        pair.store_plain(f * 8 < rows_left, to, totals[f].at[0], totals[f].at[2]);
-        pair.store_plain(f * 8 + 1 < rows_left, to + output.row_bytes, totals[f].at[1], totals[f].at[3]);
+        pair.store_plain(output, f * 8 < rows_left, to, totals[f].at[0], totals[f].at[2]);
+        pair.store_plain(output, f * 8 + 1 < rows_left, to + output.row_bytes, totals[f].at[1], totals[f].at[3]);
     }
 }
 
@@ -98,18 +99,33 @@ DEVICE void store_fragment(const qk_output &output, const OutputPair &pair, int 
 }
 
 // The general path is a rolled loop that shifts the fragments down: unrolled, it would be most of the kernel.
-DEVICE void store_strip(const qk_output &output, const OutputPair &pair, int token, StripTotals &totals) {
-    constexpr int BATCH = smaller(FRAGMENTS & -FRAGMENTS, 4);
+template <int COUNT>
+DEVICE void store_strip(const qk_output &output, const OutputPair &pair, int token, Fragment (&totals)[COUNT]) {
+    constexpr int BATCH = smaller(COUNT & -COUNT, 4);
     if (pair.is_plain(output)) {
-        store_plain_fragments<FRAGMENTS>(output, pair, token, totals);
+        store_plain_fragments<COUNT>(output, pair, token, totals);
         return;
     }
 #pragma unroll 1
-    for (int first = 0; first < FRAGMENTS; first += BATCH) {
+    for (int first = 0; first < COUNT; first += BATCH) {
         store_fragments<BATCH>(output, pair, token + first * 8, totals);
 #pragma unroll
-        for (int f = BATCH; f < FRAGMENTS; f++) totals[f - BATCH] = totals[f];
+        for (int f = BATCH; f < COUNT; f++) totals[f - BATCH] = totals[f];
     }
+}
+
+// By elements, or the compiler would index the registers.
+DEVICE Fragment either(bool is_first, const Fragment &first, const Fragment &second) {
+    Fragment chosen;
+#pragma unroll
+    for (int i = 0; i < 4; i++) chosen.at[i] = is_first ? first.at[i] : second.at[i];
+    return chosen;
+}
+
+DEVICE void add_part(Fragment &total, SharedAddress from) {
+    const auto part = shared_load<Fragment>(from);
+#pragma unroll
+    for (int i = 0; i < 4; i++) total.at[i] += part.at[i];
 }
 
 // Adds consecutive fragments in shared memory, in order: the same bits on every run.

@@ -9,6 +9,8 @@
 
 constexpr int TOKENS = QK_TOKENS, STRIPS = QK_STRIPS, N_WARPS = QK_N_WARPS;
 constexpr bool EXPERTS = QK_EXPERTS;
+// The most rows of a tile that is multiplied at less than its full height.
+constexpr int SHORT_ROWS = QK_LOWEST_HEIGHT == TOKENS ? 0 : TOKENS > 128 ? 128 : 64;
 constexpr int BLOCK_STRIPS = STRIPS * N_WARPS;
 constexpr int X_ROW_BYTES = QK_TILE_K * X_BYTES, X_TILE_BYTES = TOKENS * X_ROW_BYTES;
 
@@ -26,12 +28,23 @@ struct BlockPlace {
         const qk_divisor tiles = band == order.last_band ? order.last_band_tiles : order.band_tiles;
         const u32 within = index - band * order.band_places.value, column = quotient(within, tiles);
         rank = (int)(block - index * order.split.value);
-        m_tile = (int)(band * order.band_tiles.value + within - column * tiles.value);
+        // Experts' tiles differ in height, so a persistent block must not always have the same one of a band.
+        const u32 turned = EXPERTS ? within + column : within;
+        m_tile = (int)(band * order.band_tiles.value + turned - quotient(turned, tiles) * tiles.value);
         token = EXPERTS ? 0 : m_tile * order.tile_tokens;
         strip = (int)column * BLOCK_STRIPS;
         k_tile = (int)quotient(rank * arguments.weights.k_tiles, order.split);
         // Through a shuffle, or the compiler would work it out again in every step.
         k_tiles = warp_uniform((int)quotient((rank + 1) * arguments.weights.k_tiles, order.split)) - k_tile;
+    }
+
+    // A team's run of its K.
+    DEVICE BlockPlace part(int team, qk_divisor teams) const {
+        BlockPlace own = *this;
+        const int before = (int)quotient(team * k_tiles, teams);
+        own.k_tile += before;
+        own.k_tiles = warp_uniform((int)quotient((team + 1) * k_tiles, teams) - before);
+        return own;
     }
 
     // The first of a lane's two tokens among the block's first eight.
@@ -41,7 +54,7 @@ struct BlockPlace {
 // Weights do not depend on earlier kernels, so a block that may have to wait for those loads weights first. In any
 // other block that would only put the first tile of x behind them all.
 DEVICE bool starts_early(const qk_matmul_arguments &arguments) {
-    return (!EXPERTS || arguments.expert_rows.settled) && block_index() < (u32)arguments.early_blocks;
+    return (!EXPERTS || arguments.expert_rows.settled) && block_index() < (u32)arguments.pace.early_blocks;
 }
 
 DEVICE void move_to_expert(qk_matmul_arguments &arguments, int expert) {
@@ -63,8 +76,8 @@ template <class Work> DEVICE void with_block_place(const qk_matmul_arguments &ar
     if constexpr (EXPERTS) {
         if (starts_early(arguments)) drop_cached_lines();
         else wait_for_earlier_kernels();
-        const ExpertSpan span =
-            find_expert_tile<TOKENS>(arguments.expert_rows, arguments.m, place.m_tile, thread_index() & (WARP - 1));
+        const ExpertSpan span = find_expert_tile<TOKENS, SHORT_ROWS, QK_LANE_EXPERTS>(
+            arguments.expert_rows, arguments.m, place.m_tile, thread_index() & (WARP - 1));
         if (span.first == span.end) return wait_for_earlier_kernels();
         move_to_expert(own, span.expert);
         place.token = span.first;

@@ -9,19 +9,27 @@ constexpr int ENTRY_SHIFT = TABLE_ENTRIES > WARP ? 7 : 2;
 constexpr int SCALE_TABLE_AT = ((TABLE_ENTRIES << ENTRY_SHIFT) + 1023) / 1024 * 1024;
 constexpr int TABLE_BYTES = SCALE_TABLE_AT + (TWO_LEVEL ? 1024 : 0);
 
-// Each of `threads` threads calls it, and all must then synchronise.
+// Each of THREADS threads calls it, and all must then synchronise.
 template <int THREADS> DEVICE void fill_table(const qk_packed_weights &weights, int thread) {
     constexpr int WORDS = TABLE_ENTRIES > WARP ? 4 : 1, STORES = (TABLE_ENTRIES << ENTRY_SHIFT) / (4 * WORDS);
+    // These are read first and stored last, so that both tables come in one trip to memory.
+    Vector<u32, 4> scales[THREADS < 64 ? 2 : 1] = {};
+#pragma unroll
+    for (int i = 0; TWO_LEVEL && i * THREADS < 64; i++)
+        scales[i] = global_load<Vector<u32, 4>>(weights.second_level + ((i * THREADS + thread) & 63) * 16L);
 #pragma unroll 8
-    for (int i = thread; i < STORES; i += THREADS) {
+    for (int first = 0; first < STORES; first += THREADS) {
+        const int i = first + thread;
+        if (STORES % THREADS && i >= STORES) break;
         const auto values = global_load<Vector<float, 2>>(weights.table + (i64)(i * 4 * WORDS >> ENTRY_SHIFT) * 8);
         Vector<u32, WORDS> copies;
 #pragma unroll
         for (int w = 0; w < WORDS; w++) copies.at[w] = pair_from_floats<ACTIVATION>(values.at[0], values.at[1]);
         shared_store(shared_base() + i * 4 * WORDS, copies);
     }
-    for (int at = thread * 16; TWO_LEVEL && at < 1024; at += THREADS * 16)
-        shared_store(shared_base() + SCALE_TABLE_AT + at, global_load<Vector<u32, 4>>(weights.second_level + at));
+#pragma unroll
+    for (int i = 0; TWO_LEVEL && i * THREADS < 64; i++)
+        if (thread < 64) shared_store(shared_base() + SCALE_TABLE_AT + (i * THREADS + thread) * 16, scales[i]);
 }
 
 DEVICE float scale_table_entry(u32 code) { return shared_load<float>(shared_base() + SCALE_TABLE_AT + code * 4); }

@@ -6,22 +6,15 @@
 // The narrow kernel needs more registers, and so does the compiler for Blackwell.
 constexpr int RESIDENT_BLOCKS = QK_GEMV_RESIDENT_BLOCKS - (ROWS_ALIGNED && __CUDA_ARCH__ < 1000 ? 0 : 1);
 
-// An element of the bias, the residual or the mask. It is loaded beside the first tile and converted after the last, so
-// that nothing waits for it.
+// An element of the bias, the residual or the mask. It is loaded beside the first tile, and used after the last.
 struct Term {
-    u32 bits = 0;
+    PendingElement element;
 
     DEVICE void load(const qk_gemv_rows &rows, int row, int n) {
-        if (!rows.start) return;
-        const i64 index = row * rows.stride + n;
-        if ((Type)rows.type == Type::f32) bits = global_load<u32>(rows.start + index * 4);
-        else bits = global_load<u16>(rows.start + index * 2);
+        if (rows.start) element.load((Type)rows.type, rows.start, row * rows.stride + n);
     }
 
-    DEVICE float value(const qk_gemv_rows &rows) const {
-        if ((Type)rows.type == Type::f32) return float_from_bits(bits);
-        return (Type)rows.type == Type::f16 ? to_float<Type::f16>((u16)bits) : to_float<Type::bf16>((u16)bits);
-    }
+    DEVICE float value(const qk_gemv_rows &rows) const { return element.value((Type)rows.type); }
 };
 
 // Comparisons, because float_max and float_min would hide a NaN.
@@ -36,6 +29,7 @@ KERNEL(qk_gemv_arguments, THREADS, RESIDENT_BLOCKS) {
     Tiles tiles(arguments, place);
     tiles.let_next_kernel_start_if_closing();
     tiles.prefetch_first_steps(place.entry);
+    if (arguments.indices && thread_index() == 0) prefetch_to_l2(arguments.indices + (i64)place.entry * 4);
     const Totals totals = {place};
     totals.start();
     const int n = place.block_n + thread_index();

@@ -16,6 +16,10 @@ struct Warp {
         : arguments(given), place(given_place), warp(warp_uniform(thread_index() / WARP) & 31),
           lane(thread_index() & (WARP - 1)), team(warp / N_WARPS), first_strip(place.strip + warp % N_WARPS * STRIPS) {}
 
+    // The next kernel starts about 3 us before the end, so that its early loads fill the time in which memory idles.
+    static constexpr int CLOSING_STEPS = K_WARPS > 2 ? 3 : 12 / K_WARPS;
+
+    DEVICE bool has_steps_after(int steps) const { return steps * K_WARPS < place.k_tiles; }
     DEVICE bool has_tile(int step) const { return step * K_WARPS + team < place.k_tiles; }
 
     DEVICE void read_rows_and_table() {
@@ -50,7 +54,7 @@ struct Warp {
             if (has_tile(step)) loader.load_x(ring, step, step);
             async_commit();
         }
-        let_next_kernel_start();
+        if (!has_steps_after(CLOSING_STEPS + 1)) let_next_kernel_start();
         if (!early) read_rows_and_table();
         multiplier.token_scales.read_for_rows<true>(arguments, place.token, lane);
         if constexpr (!LATE_PAIRS) start_pairs();
@@ -74,9 +78,10 @@ struct Warp {
         start(ring, loader);
         int stage = 0, free_stage = STAGES - 1;
 #pragma unroll 1
-        for (int step = 0; step * K_WARPS < place.k_tiles; step++) {
+        for (int step = 0; has_steps_after(step); step++) {
             async_wait<STAGES - 2>();
             Ring::team_sync(); // this stage has arrived, and all have left the last one
+            if (!has_steps_after(step + CLOSING_STEPS)) let_next_kernel_start();
             if (has_tile(step + STAGES - 1)) {
                 loader.load_weights(ring, step + STAGES - 1, free_stage);
                 loader.load_x(ring, step + STAGES - 1, free_stage);

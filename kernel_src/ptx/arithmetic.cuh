@@ -30,13 +30,28 @@ DEVICE float fused_multiply_add(float a, float b, float c) { return __fmaf_rn(a,
 // These two ignore a NaN.
 DEVICE float float_max(float a, float b) { return fmaxf(a, b); }
 DEVICE float float_min(float a, float b) { return fminf(a, b); }
+// These two keep a NaN.
+DEVICE float at_most(float value, float most) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(most));
+    return value;
+}
+DEVICE float at_least(float value, float least) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(least));
+    return value;
+}
 DEVICE float magnitude(float value) { return fabsf(value); }
 // To nearest even. It saturates, and NaN gives 0.
 DEVICE int round_to_int(float value) { return __float2int_rn(value); }
-// Within 2 + |1.2 * x| units in the last place.
-DEVICE float fast_exp(float x) { return __expf(x); }
-// Within 2 units in the last place; 0 where |b| > 2^126.
-DEVICE float fast_divide(float a, float b) { return __fdividef(a, b); }
+// Within 2 + |1.2 * x| units in the last place, but 0 for a subnormal, which would take three more instructions.
+DEVICE float fast_exp(float x) {
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504F));
+    return x;
+}
+// Within 2 units in the last place, for b that is not subnormal; 0 where |b| > 2^126.
+DEVICE float fast_divide(float a, float b) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(b));
+    return a * b;
+}
 // Within 2 units in the last place.
 DEVICE float error_function(float x) { return erff(x); }
 

@@ -7,24 +7,23 @@
 // K-major rows of 128 bytes, swizzled, with 1024 bytes from one group of 8 rows to the next.
 DEVICE u64 x_descriptor(SharedAddress slab) { return 1ULL << 62 | 64ULL << 32 | 1ULL << 16 | (slab >> 4 & 0x3fff); }
 
+// Among the block's strips. A warpgroup's four warps must share a tile.
+DEVICE int strip_of(int warp, int s) { return (warp / 4 * STRIPS + s) * QK_TILE_STRIPS + warp % 4; }
+
 struct Consumer {
     static constexpr int HALF = TILE_STEPS / 2, RUN = TILE_STEPS / GROUPS, AT_ONCE = smaller(RUN, HALF);
     const qk_matmul_arguments &arguments;
     const BlockPlace &place;
     const Ring &ring;
     RingPosition &at;
-    int warp, lane;
+    int warp, lane; // the warp counts within its team
 
     int previous_stage = -1;
     Strip strips[STRIPS] = {};
     TokenScales token_scales = {};
     u32 operands[TILE_STEPS][STRIPS][4] = {};
-    StripSums sums[STRIPS] = {};
     Product products[STRIPS][4 * FRAGMENTS] = {}; // of the last run, where sums are scaled
     RunScales run_scales[STRIPS] = {};
-
-    // Among the block's strips. A warpgroup's four warps must share a tile.
-    DEVICE int strip_of(int s) const { return (warp / 4 * STRIPS + s) * QK_TILE_STRIPS + warp % 4; }
 
     template <int COUNT> DEVICE void decode_steps(int first) {
 #pragma unroll
@@ -50,10 +49,10 @@ struct Consumer {
         wgmma_commit();
     }
 
-    template <class Sums> static DEVICE void finish_steps(Sums &into) {
+    template <class T, int SUMS> static DEVICE void finish_steps(T (&into)[STRIPS][SUMS]) {
         wgmma_wait<0>();
 #pragma unroll
-        for (int i = 0; i < STRIPS * 4 * FRAGMENTS; i++) pin(into[i % STRIPS][i / STRIPS]);
+        for (int i = 0; i < STRIPS * SUMS; i++) pin(into[i % STRIPS][i / STRIPS]);
     }
 
     // Once the last wgmma that read the stage has ended.
@@ -65,7 +64,7 @@ struct Consumer {
         barrier_wait(ring.full(at.stage), at.parity);
 #pragma unroll
         for (int s = 0; s < STRIPS; s++)
-            strips[s].read(arguments.weights, ring.weights(at.stage) + strip_of(s) * STRIP_BYTES, k_tile);
+            strips[s].read(arguments.weights, ring.weights(at.stage) + strip_of(warp, s) * STRIP_BYTES, k_tile);
     }
 
     DEVICE void close_tile() {
@@ -76,6 +75,9 @@ struct Consumer {
     // Decodes a quarter of a tile while two others are multiplied.
     template <class Sums> DEVICE void add_tiles(Sums &into) {
         constexpr int QUARTER = TILE_STEPS / 4;
+        // Never true. ptxas serialises the wgmmas of teams unless it knows that, and those of several heights if it
+        // does.
+        if (QK_TEAMS && place.k_tiles < 1) __builtin_unreachable();
 #pragma unroll 1
         for (int k_tile = place.k_tile; k_tile < place.k_tile + place.k_tiles; k_tile++) {
             open_tile(k_tile);
@@ -91,7 +93,7 @@ struct Consumer {
         finish_steps(into);
     }
 
-    DEVICE void add_last_run() {
+    DEVICE void add_last_run(StripSums (&sums)[STRIPS]) {
 #pragma unroll
         for (int j = 0; j < STRIPS * 4 * FRAGMENTS; j++) {
             const int s = j % STRIPS, i = j / STRIPS;
@@ -103,14 +105,14 @@ struct Consumer {
     DEVICE int among_fetched(int k_tile) const { return (k_tile - place.k_tile) & (TokenScales::TILES - 1); }
 
     // Its first steps have been decoded.
-    DEVICE void start_run(int run, int k_tile) {
+    DEVICE void start_run(int run, int k_tile, StripSums (&sums)[STRIPS]) {
         finish_steps(products);
         if (run == 0) release_previous();
         if (X_BLOCK_SCALES && run == 1 % GROUPS)
             token_scales.spread(lane, among_fetched(GROUPS == 1 ? k_tile - 1 : k_tile));
         if (X_BLOCK_SCALES && run == 0 && among_fetched(k_tile) == 0)
             token_scales.fetch(arguments, place.token, lane, k_tile);
-        add_last_run();
+        add_last_run(sums);
         start_steps<AT_ONCE>(run * RUN, run * RUN, products);
 #pragma unroll
         for (int s = 0; s < STRIPS; s++) run_scales[s] = strips[s].run_scales(run);
@@ -123,7 +125,7 @@ struct Consumer {
 
     // A run's products join the sums only once the next run has been decoded, which hides the wait for them. That
     // wait starts the loop's body, as ptxas would lift it above any decoding that stood there before it.
-    DEVICE void add_scaled_tiles() {
+    DEVICE void add_scaled_tiles(StripSums (&sums)[STRIPS]) {
         open_tile(place.k_tile);
         decode_steps<AT_ONCE>(0);
 #pragma unroll 1
@@ -131,7 +133,7 @@ struct Consumer {
 #pragma unroll
             for (int run = 0; run < SUM_RUNS; run++) {
                 if (run > 0) decode_steps<AT_ONCE>(run * RUN);
-                start_run(run, k_tile);
+                start_run(run, k_tile, sums);
             }
             close_tile();
             if (++k_tile == place.k_tile + place.k_tiles) break;
@@ -140,12 +142,14 @@ struct Consumer {
         }
         finish_steps(products);
         if (X_BLOCK_SCALES && GROUPS == 1) token_scales.spread(lane, among_fetched(place.k_tile + place.k_tiles - 1));
-        add_last_run();
+        add_last_run(sums);
     }
 
-    DEVICE void multiply(StripTotals (&totals)[STRIPS]) {
+    // Only the first COUNT fragments.
+    template <int COUNT> DEVICE void multiply(Fragment (&totals)[STRIPS][COUNT]) {
+        Sum sums[STRIPS][4 * COUNT] = {};
         token_scales.read_for_rows<true>(arguments, place.token, lane);
-        if constexpr (SUM_RUNS > 0) add_scaled_tiles();
+        if constexpr (SUM_RUNS > 0) add_scaled_tiles(sums);
         else add_tiles(sums);
         if constexpr (QK_PERSISTENT) release_previous();
         token_scales.read_for_rows<false>(arguments, place.token, lane);

@@ -21,26 +21,37 @@ struct RingPosition {
     }
 };
 
-// In order: the code table; x's stages, which need 1024-byte alignment; the weights' stages; a full and an empty
-// barrier for each; and two more barriers.
+// A block is one or more teams, each of N_WARPS consumers and a producer, with a part of the block's K and a ring of
+// its own. In order: the code table; x's stages, which need 1024-byte alignment; the weights' stages; a full and an
+// empty barrier for each; and the barriers that the teams share.
 struct Ring {
-    SharedAddress start, weights_start, barriers;
+    SharedAddress start, weights_start, barriers, common;
     int stages;
 
-    DEVICE explicit Ring(int depth)
-        : start(shared_base() + TABLE_BYTES), weights_start(start + depth * X_TILE_BYTES),
-          barriers(weights_start + depth * W_STAGE_BYTES), stages(depth) {}
+    DEVICE Ring(int depth, int team, int teams) : stages(depth) {
+        const SharedAddress all_x = shared_base() + TABLE_BYTES, all_weights = all_x + teams * depth * X_TILE_BYTES;
+        const SharedAddress all_barriers = all_weights + teams * depth * W_STAGE_BYTES;
+        start = all_x + team * depth * X_TILE_BYTES;
+        weights_start = all_weights + team * depth * W_STAGE_BYTES;
+        barriers = all_barriers + team * depth * 16;
+        common = all_barriers + teams * depth * 16;
+    }
 
     DEVICE SharedAddress x(int stage) const { return start + stage * X_TILE_BYTES; }
     DEVICE SharedAddress weights(int stage) const { return weights_start + stage * W_STAGE_BYTES; }
     DEVICE SharedAddress full(int stage) const { return barriers + stage * 16; }
     DEVICE SharedAddress empty(int stage) const { return full(stage) + 8; }
-    DEVICE SharedAddress parts_arrived() const { return barriers + stages * 16; }
-    DEVICE SharedAddress table_filled() const { return parts_arrived() + 8; }
-    DEVICE SharedAddress end() const { return parts_arrived() + 16; }
+    DEVICE SharedAddress parts_arrived() const { return common; }
+    DEVICE SharedAddress table_filled() const { return common + 8; }
+    DEVICE SharedAddress teams_done() const { return common + 16; }
+    DEVICE SharedAddress end() const { return common + 32; }
+
+    DEVICE void init_common_barriers(int teams) const {
+        if constexpr (TABLE_BYTES > 0) barrier_init(table_filled(), N_WARPS * WARP);
+        if (teams > 1) barrier_init(teams_done(), (teams - 1) * N_WARPS * WARP);
+    }
 
     DEVICE void init_barriers(int lane) const {
-        if (TABLE_BYTES > 0 && lane == 0) barrier_init(table_filled(), N_WARPS * WARP);
         for (int stage = lane; stage < stages; stage += WARP) {
             barrier_init(full(stage), 1);
             barrier_init(empty(stage), N_WARPS);
@@ -57,6 +68,7 @@ struct Producer {
     const char *tiles[BLOCK_TILES];
     u64 policy;
     int rows; // of x, in whole boxes
+    int closing_step = (arguments.pace.eighths * place.k_tiles - 1) / 8;
 
     DEVICE Producer(const qk_matmul_arguments &given, const BlockPlace &given_place, const Ring &given_ring,
                     const void *map)
@@ -90,18 +102,21 @@ struct Producer {
         }
     }
 
-    // The next kernel's early loads compete with this one's, and its blocks crowd onto the SMs that happen to be free.
-    // So it starts when three quarters of the steps have been asked for.
     DEVICE void end_step(int step, RingPosition &at) const {
-        if (step == (3 * place.k_tiles - 1) / 4) let_next_kernel_start();
+        if (step == closing_step) let_next_kernel_start();
         at.advance(ring.stages);
     }
 
-    // Returns the steps that it loaded. More than four early ones measured slower.
+    // Returns the steps that it loaded.
     DEVICE int start(RingPosition &at) const {
-        const int ahead = starts_early(arguments) ? smaller(smaller(ring.stages, 4), place.k_tiles) : 0;
+        const int ahead = starts_early(arguments) ? smaller(arguments.pace.early_steps, place.k_tiles) : 0;
 #pragma unroll 1
         for (int step = 0; step < ahead; step++) load_weights(step, step);
+        const int further = smaller(arguments.pace.prefetched_steps, place.k_tiles - ahead);
+#pragma unroll
+        for (int t = 0; TOKENS <= 16 && t < BLOCK_TILES; t++)
+            if (ahead > 0 && further > 0)
+                bulk_prefetch_to_l2(tiles[t] + (u32)(ahead * TILE_BYTES), further * TILE_BYTES);
         wait_for_earlier_kernels();
 #pragma unroll 1
         for (int step = 0; step < ahead; step++) {

@@ -144,24 +144,30 @@ static qk_status create_baselines(qk_context *context, const qk_cublas *cublas, 
     return QK_OK;
 }
 
-static qk_status time_all(baselines *against, qk_mixture_times *times) {
-    enum { LAYER = QK_STAGES, FLOOR, CUBLAS, CONTENDERS };
-    const qk_mixture_bench *bench = against->bench;
-    const qk_gpu *gpu = bench->mixture->gpu;
-    const int64_t dense_copies = qk_max(against->dense[0].weights.copies, against->dense[1].weights.copies);
-    series each[LAYER + 1];
-    qk_contender contenders[CONTENDERS];
-    for (qk_stage stage = 0; stage <= QK_STAGES; stage++) {
+static qk_status time_stages(const qk_mixture_bench *bench, qk_mixture_times *times) {
+    series each[QK_STAGES];
+    qk_contender contenders[QK_STAGES];
+    for (qk_stage stage = 0; stage < QK_STAGES; stage++) {
         each[stage] = (series){bench, stage, NULL};
         contenders[stage] = contender_for(&each[stage]);
     }
-    contenders[FLOOR] = (qk_contender){launch_floor, against, qk_rotation_launches(gpu, &against->floor_data, 1), NAN};
-    contenders[CUBLAS] =
-        (qk_contender){launch_cublas, against, (int)qk_max(4, qk_ceil_div(dense_copies, bench->touched)), NAN};
-    QK_TRY(qk_time_interleaved(gpu, contenders, against->dense[0].cublas ? CONTENDERS : CUBLAS));
+    QK_TRY(qk_time_interleaved(bench->mixture->gpu, contenders, QK_STAGES));
     for (int stage = 0; stage < QK_STAGES; stage++) times->stages[stage] = contenders[stage].microseconds;
-    times->layer = (qk_bench_times){contenders[LAYER].microseconds, contenders[FLOOR].microseconds,
-                                    contenders[CUBLAS].microseconds};
+    return QK_OK;
+}
+
+/* Large products meet the power limit, and run faster after a rest. So the layer and cuBLAS each follow the floor. */
+static qk_status time_layer(baselines *against, qk_mixture_times *times) {
+    const qk_mixture_bench *bench = against->bench;
+    const qk_gpu *gpu = bench->mixture->gpu;
+    const int64_t dense_copies = qk_max(against->dense[0].weights.copies, against->dense[1].weights.copies);
+    series whole = {bench, QK_STAGES, NULL};
+    const qk_contender floor = {launch_floor, against, qk_rotation_launches(gpu, &against->floor_data, 1), NAN};
+    const qk_contender cublas = {launch_cublas, against, (int)qk_max(4, qk_ceil_div(dense_copies, bench->touched)),
+                                 NAN};
+    qk_contender contenders[] = {floor, contender_for(&whole), floor, cublas};
+    QK_TRY(qk_time_interleaved(gpu, contenders, against->dense[0].cublas ? 4 : 2));
+    times->layer = (qk_bench_times){contenders[1].microseconds, contenders[0].microseconds, contenders[3].microseconds};
     return QK_OK;
 }
 
@@ -169,7 +175,8 @@ qk_status qk_mixture_bench_time(const qk_mixture_bench *bench, qk_context *conte
                                 qk_mixture_times *times) {
     baselines against = {.bench = bench};
     qk_status status = create_baselines(context, cublas, &against);
-    if (status == QK_OK) status = time_all(&against, times);
+    if (status == QK_OK) status = time_layer(&against, times);
+    if (status == QK_OK) status = time_stages(bench, times);
     qk_rotation_free(bench->mixture->gpu, &against.floor_data);
     for (int i = 0; i < 2; i++) qk_dense_free(bench->mixture->gpu, &against.dense[i]);
     return status;

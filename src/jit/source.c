@@ -74,14 +74,22 @@ static void describe_epilogue(preamble *out, const qk_problem *problem) {
 }
 
 /* The operands are the sums, four registers of weights, x's descriptor, and whether to add. */
-static void list_wgmma_operands(qk_text *text, int tokens) {
-    const int sums = tokens / 2;
-    qk_text_printf(text, "#define QK_WGMMA_SHAPE \"m64n%d\"\n#define QK_WGMMA_OPERANDS \"{", tokens);
+static void list_wgmma_operands(qk_text *text, int height) {
+    const int sums = height / 2;
+    qk_text_printf(text, "#define QK_WGMMA_OPERANDS_%d \"{", height);
     for (int i = 0; i < sums; i++) qk_text_printf(text, "%s%%%d", i ? ", " : "", i);
-    qk_text_printf(text, "}, {%%%d, %%%d, %%%d, %%%d}, %%%d, %%%d\"\n#define QK_WGMMA_SUMS(kind, sums) ", sums,
-                   sums + 1, sums + 2, sums + 3, sums + 4, sums + 5);
+    qk_text_printf(text, "}, {%%%d, %%%d, %%%d, %%%d}, %%%d, %%%d\"\n#define QK_WGMMA_SUMS_%d(kind, sums) ", sums,
+                   sums + 1, sums + 2, sums + 3, sums + 4, sums + 5, height);
     for (int i = 0; i < sums; i++) qk_text_printf(text, "%skind(sums[%d])", i ? ", " : "", i);
     qk_text_printf(text, "\n");
+}
+
+static void list_wgmma_heights(qk_text *text, int lowest, int tokens) {
+    for (int height = lowest; height < tokens; height *= 2) list_wgmma_operands(text, height);
+    list_wgmma_operands(text, tokens);
+    qk_text_printf(text, "#define QK_WGMMA_HEIGHTS(each)");
+    for (int height = lowest; height < tokens; height *= 2) qk_text_printf(text, " each(%d)", height);
+    qk_text_printf(text, " each(%d)\n", tokens);
 }
 
 static const char *describe_matmul(preamble *out, const qk_problem *problem, const qk_tiling *tiling) {
@@ -90,15 +98,20 @@ static const char *describe_matmul(preamble *out, const qk_problem *problem, con
     describe_decoder(out, problem);
     describe_epilogue(out, problem);
     define_flag(out, "EXPERTS", "experts", problem->experts > 0);
+    define(out, "LANE_EXPERTS", problem->experts > 32 ? 4 : 1);
+    if (problem->experts > 32) add_to_name(out, "_many");
     define_named(out, "TOKENS", "tokens", tiling->tokens);
+    define(out, "LOWEST_HEIGHT", qk_lowest_height(problem, tiling));
     define(out, "EVEN_TILES", wgmma);
     define_named(out, "STRIPS", "strips", tiling->strips);
     define_named(out, "N_WARPS", "warps", tiling->n_warps);
     define_flag(out, "SCALE_ON_SUMS", "sums", tiling->scale_on_sums);
     if (wgmma) {
         define(out, "PERSISTENT", qk_tiling_is_persistent(problem, tiling));
+        define(out, "TEAMS", qk_tiling_has_teams(tiling));
+        define(out, "BORROW_REGISTERS", qk_tiling_borrows_registers(tiling));
         define(out, "PARTS_IN_RING", qk_tiling_parts_in_ring(tiling));
-        if (out->text) list_wgmma_operands(out->text, tiling->tokens);
+        if (out->text) list_wgmma_heights(out->text, qk_lowest_height(problem, tiling), tiling->tokens);
         return "wgmma/kernel.cuh";
     }
     define_named(out, "K_WARPS", "teams", tiling->k_warps);
@@ -163,8 +176,11 @@ qk_status qk_kernel_source(const qk_kernel_spec *spec, const qk_target *target, 
     char body[64];
     (void)snprintf(body, sizeof body, "#include \"%s\"\n", describe(&out, spec));
     if (spec->kind == QK_KERNEL_MATMUL) {
-        define(&out, "THREADS", qk_tiling_threads(&spec->tiling));
-        define(&out, "RESIDENT_BLOCKS", qk_tiling_resident_blocks(&spec->problem, target, &spec->tiling));
+        /* What an SM has room for may all be teams of one block. */
+        const int resident = qk_tiling_resident_blocks(&spec->problem, target, &spec->tiling);
+        const int most_teams = qk_tiling_has_teams(&spec->tiling) ? resident : 1;
+        define(&out, "THREADS", qk_tiling_threads(&spec->tiling) * most_teams);
+        define(&out, "RESIDENT_BLOCKS", resident / most_teams);
     } else {
         define(&out, "THREADS", spec->kind == QK_KERNEL_GATHER ? QK_GATHER_THREADS : QK_HELPER_THREADS);
     }

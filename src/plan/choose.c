@@ -6,6 +6,10 @@
 
 #include <math.h>
 
+/* A block of t teams has at most 1 / t of the depths. */
+enum { MOST_TEAMS = 3, MOST_OF_A_TILING = QK_MAX_SPLIT * 2 * QK_MOST_WGMMA_RESIDENT };
+_Static_assert(QK_MAX_TILINGS *MOST_OF_A_TILING <= QK_MAX_CANDIDATES, "every candidate has room");
+
 /* The deepest ring with which `resident` blocks share an SM. */
 static int stages_for(const qk_problem *problem, const qk_target *target, qk_plan plan, int resident) {
     plan.stages = 0;
@@ -22,23 +26,31 @@ static int invariant_split(const qk_problem *problem) {
     return (int)qk_max(1, qk_min(qk_min(256 / packing.n_tiles, packing.k_tiles / 16), 4));
 }
 
+/* Appends the plan with each depth of ring that is valid and fills an SM. */
+static int add_depths(const qk_problem *problem, const qk_target *target, int64_t m, qk_plan plan, qk_plan *plans,
+                      int count) {
+    const bool wgmma = qk_uses_wgmma(&plan.tiling);
+    const int most_resident = wgmma ? qk_tiling_resident_blocks(problem, target, &plan.tiling) / plan.teams : 1;
+    for (int resident = 1; resident <= most_resident; resident++) {
+        const int stages = wgmma ? stages_for(problem, target, plan, resident) : plan.tiling.stages;
+        if (stages == plan.stages) continue;
+        plan.stages = stages;
+        if (!qk_plan_fault(problem, target, &plan, m)) plans[count++] = plan;
+    }
+    return count;
+}
+
 /* Appends the valid plans of one tiling. */
 static int add_candidates(const qk_problem *problem, const qk_target *target, int sm_count, int64_t m,
                           const qk_tiling *tiling, qk_plan *plans, int count) {
     const bool invariant = problem->flags & QK_OP_BATCH_INVARIANT;
-    const bool wgmma = qk_uses_wgmma(tiling);
-    const int most_resident = wgmma ? (int)qk_min(qk_tiling_resident_blocks(problem, target, tiling), 6) : 1;
     const int64_t enough_blocks = (int64_t)sm_count * (qk_tiling_is_persistent(problem, tiling) ? 2 : 4);
+    const int64_t tiles = qk_block_columns(problem, tiling) * qk_block_rows(problem, tiling, m);
     for (int split = 1; split <= QK_MAX_SPLIT; split++) {
-        qk_plan plan = {*tiling, split, 0};
-        const bool pointless = split > 1 && qk_block_count(problem, &plan, m) / split > enough_blocks;
-        if (invariant ? split != invariant_split(problem) : pointless) continue;
-        for (int resident = 1; resident <= most_resident; resident++) {
-            const int stages = wgmma ? stages_for(problem, target, plan, resident) : tiling->stages;
-            if (stages == plan.stages) continue;
-            plan.stages = stages;
-            if (!qk_plan_fault(problem, target, &plan, m)) plans[count++] = plan;
-        }
+        if (invariant ? split != invariant_split(problem) : split > 1 && tiles > enough_blocks) continue;
+        const bool with_teams = qk_tiling_has_teams(tiling) && !invariant && tiles * split <= enough_blocks;
+        for (int teams = 1; teams <= (with_teams ? MOST_TEAMS : 1); teams++)
+            count = add_depths(problem, target, m, (qk_plan){*tiling, split, 0, teams}, plans, count);
     }
     return count;
 }
@@ -78,7 +90,7 @@ qk_plan qk_choose_plan(const qk_problem *problem, const qk_target *target, int s
 
 qk_plan qk_choose_for_tiling(const qk_problem *problem, const qk_target *target, int sm_count, int64_t m, int max_split,
                              const qk_tiling *tiling) {
-    qk_plan plans[QK_MAX_CANDIDATES / QK_MAX_TILINGS];
+    qk_plan plans[MOST_OF_A_TILING];
     return fastest(problem, target, sm_count, m, max_split, plans,
                    add_candidates(problem, target, sm_count, m, tiling, plans, 0));
 }

@@ -104,7 +104,7 @@ static step_times time_step(const costs *cost, const qk_problem *problem, const 
     const double loading =
         cost->x_load * tile_tokens * packing->x_bytes / 2 + cost->weight_load * strips * packing->strip_bytes / 1024;
     const double in_turn = cost->step + tiling->strips * (cost->strip * effort + cost->strip_token * tokens);
-    return (step_times){tiling->k_warps * slower(computing, loading),
+    return (step_times){tiling->k_warps * plan->teams * slower(computing, loading),
                         slower(in_turn, cost->latency / (plan->stages - 1))};
 }
 
@@ -121,7 +121,8 @@ double qk_estimate(const qk_problem *problem, const qk_target *target, int sm_co
     const qk_packing packing = qk_packing_of(problem);
     const workload work = workload_of(problem, tiling, m);
     const step_times step = time_step(cost, problem, &packing, plan, work.tile_tokens);
-    const double steps = (double)qk_ceil_div(qk_ceil_div(packing.k_tiles, plan->split), tiling->k_warps);
+    const double steps =
+        (double)qk_ceil_div(qk_ceil_div(packing.k_tiles, plan->split), (int64_t)tiling->k_warps * plan->teams);
     const double fragments = tiling->strips * tiling->n_warps * tiling->tokens / 8.0;
     const double end =
         cost->store * fragments / plan->split + (plan->split > 1 ? cost->split + cost->part * fragments : 0);

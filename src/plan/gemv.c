@@ -12,12 +12,6 @@ static const double TAIL_A_STEP = 0.5, TAIL_A_STEP_ALONE = 0.03, STEPS_TO_SETTLE
 /* Reading is at full speed in contiguous runs of FULL_RUN_BYTES, and each further piece of one costs PIECE_COST. */
 static const double FULL_RUN_BYTES = 256, PIECE_COST = 0.06;
 
-/* Paces, for blocks that share SMs, by layout, and for blocks with one each. Here early_blocks counts those of one SM.
- */
-static const qk_gemv_pace NK_PACE = {.early_blocks = 1, .early_steps = 2, .closing_steps = 2};
-static const qk_gemv_pace KN_PACE = {.early_blocks = 1, .early_steps = 1, .closing_steps = 1};
-static const qk_gemv_pace ALONE_PACE = {.early_blocks = 1, .early_steps = 1, .closing_steps = 1};
-
 static int64_t ceil_shift(int64_t count, int log2) { return (count + (INT64_C(1) << log2) - 1) >> log2; }
 
 int64_t qk_gemv_n_blocks(const qk_gemv_shape *shape, qk_gemv_plan plan) {
@@ -26,6 +20,10 @@ int64_t qk_gemv_n_blocks(const qk_gemv_shape *shape, qk_gemv_plan plan) {
 
 int64_t qk_gemv_blocks(const qk_gemv_shape *shape, qk_gemv_plan plan) {
     return (shape->batch * qk_gemv_n_blocks(shape, plan)) << plan.split_log2;
+}
+
+bool qk_gemv_is_paired(const qk_gemv_shape *shape, qk_gemv_plan plan, int sm_count) {
+    return shape->picked && plan.split_log2 <= 1 && qk_ceil_div(qk_gemv_blocks(shape, plan), sm_count) == 2;
 }
 
 static double slowdown_of_short_runs(const qk_gemv_shape *shape, qk_gemv_plan plan) {
@@ -43,18 +41,17 @@ static double estimate(const qk_gemv_shape *shape, qk_gemv_plan plan, int sm_cou
     const double waves = fmax((double)blocks / (sm_count * QK_GEMV_RESIDENT_BLOCKS), 1);
     const double bytes = 2 * (double)shape->batch * (double)shape->n * (double)shape->k;
     const double reading = bytes * slowdown_of_short_runs(shape, plan) / (SM_BYTES_A_MICROSECOND * sm_count);
-    const double uneven_steps = blocks > sm_count ? steps : fmin(steps, STEPS_TO_SETTLE);
+    const double uneven_steps = qk_gemv_is_paired(shape, plan, sm_count) ? 0
+                                : blocks > sm_count                      ? steps
+                                                                         : fmin(steps, STEPS_TO_SETTLE);
     const double tail = uneven_steps * TAIL_A_STEP + (steps - uneven_steps) * TAIL_A_STEP_ALONE;
     const double joining = plan.split_log2 ? CLUSTER_LATENCY + CLUSTER_LATENCY_A_BLOCK * (1 << plan.split_log2) : 0;
     return fmax(reading, waves * steps * STEP_LATENCY) + tail + joining;
 }
 
 qk_gemv_pace qk_gemv_pace_for(const qk_gemv_shape *shape, qk_gemv_plan plan, int sm_count, bool starts_early) {
-    qk_gemv_pace pace = qk_gemv_blocks(shape, plan) <= sm_count ? ALONE_PACE
-                        : shape->layout == QK_GEMV_KN           ? KN_PACE
-                                                                : NK_PACE;
-    pace.early_blocks *= starts_early ? sm_count : 0;
-    return pace;
+    const int steps = shape->layout == QK_GEMV_NK && qk_gemv_blocks(shape, plan) > sm_count ? 2 : 1;
+    return (qk_gemv_pace){.early_blocks = starts_early ? sm_count : 0, .early_steps = steps, .closing_steps = steps};
 }
 
 qk_gemv_plan qk_gemv_choose(const qk_gemv_shape *shape, int sm_count, int max_split) {

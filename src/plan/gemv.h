@@ -10,6 +10,7 @@
 typedef struct qk_gemv_shape {
     qk_gemv_layout layout;
     int64_t n, k, batch;
+    bool picked; /* by indices on the device */
 } qk_gemv_shape;
 
 /* A block has 8 to 256 threads along K, and so from 256 outputs down to 8. */
@@ -24,6 +25,9 @@ typedef struct qk_gemv_plan {
 qk_gemv_plan qk_gemv_choose(const qk_gemv_shape *shape, int sm_count, int max_split);
 /* `starts_early`: the launch overlaps earlier kernels, and no index on the device picks its matrices. */
 qk_gemv_pace qk_gemv_pace_for(const qk_gemv_shape *shape, qk_gemv_plan plan, int sm_count, bool starts_early);
+/* Whether an SM must be held to two blocks, by their shared memory. That spreads a single wave evenly. It also leaves
+ * no room for an early start, of which picked matrices have no use. */
+bool qk_gemv_is_paired(const qk_gemv_shape *shape, qk_gemv_plan plan, int sm_count);
 /* The blocks along N, and those of the whole launch. */
 int64_t qk_gemv_n_blocks(const qk_gemv_shape *shape, qk_gemv_plan plan);
 int64_t qk_gemv_blocks(const qk_gemv_shape *shape, qk_gemv_plan plan);

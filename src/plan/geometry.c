@@ -19,11 +19,24 @@ bool qk_tiling_equal(const qk_tiling *a, const qk_tiling *b) {
            a->stages == b->stages && a->scale_on_sums == b->scale_on_sums;
 }
 
+bool qk_plan_equal(const qk_plan *a, const qk_plan *b) {
+    return qk_tiling_equal(&a->tiling, &b->tiling) && a->split == b->split && a->stages == b->stages &&
+           a->teams == b->teams;
+}
+
+bool qk_tiling_borrows_registers(const qk_tiling *tiling) {
+    return qk_uses_wgmma(tiling) && tiling->n_warps == 8 &&
+           (thread_sums(tiling) > 64 || tiling->tokens * tiling->strips >= 128);
+}
+
+/* One warpgroup alone waits for each of these small wgmmas. Larger ones are limited by shared memory. */
+bool qk_tiling_has_teams(const qk_tiling *tiling) {
+    return qk_uses_wgmma(tiling) && tiling->n_warps == 4 && tiling->tokens * tiling->strips <= 64;
+}
+
 int qk_tiling_threads(const qk_tiling *tiling) {
     if (!qk_uses_wgmma(tiling)) return tiling->n_warps * tiling->k_warps * WARP;
-    const bool lends_registers =
-        (thread_sums(tiling) > 64 || tiling->tokens * tiling->strips >= 128) && tiling->n_warps == 8;
-    return (tiling->n_warps + (lends_registers ? 4 : 1)) * WARP;
+    return (tiling->n_warps + (qk_tiling_borrows_registers(tiling) ? 4 : 1)) * WARP;
 }
 
 static int registers_needed(const qk_problem *problem, const qk_tiling *tiling) {
@@ -34,7 +47,7 @@ static int registers_needed(const qk_problem *problem, const qk_tiling *tiling) 
                              : packing.x_bytes == 1                 ? 16
                                                                     : 0;
     const int needed = thread_sums(tiling) + tiling->strips * (operands + codes + groups) + token_scales;
-    if (qk_uses_wgmma(tiling)) return (int)qk_round_up(needed + 24, 8);
+    if (qk_uses_wgmma(tiling)) return (int)qk_round_up(needed + 16, 8);
     /* ptxas overlaps a tile's runs of products, and each holds its scales. */
     const int runs = tiling->scale_on_sums && packing.tile_groups > 1 ? 8 * packing.tile_groups : 0;
     return (int)qk_round_up(needed + runs + 56, 8);
@@ -45,8 +58,6 @@ bool qk_tiling_fits_registers(const qk_problem *problem, const qk_target *target
     if (thread_sums(tiling) < (qk_uses_wgmma(tiling) ? 128 : 96)) return true;
     const qk_packing packing = qk_packing_of(problem);
     const bool narrow = qk_type_bits(packing.code) <= 4;
-    if (qk_uses_wgmma(tiling) && problem->experts && problem->zeros == QK_ZEROS_INT && !tiling->scale_on_sums)
-        return false;
     if (qk_uses_wgmma(tiling)) return tiling->strips == 1 || packing.tile_groups < 8 || narrow;
     const bool emulated = problem->activation == QK_E4M3 && target->capability >= 90 && target->capability < 120;
     if (tiling->scale_on_sums) return packing.tile_groups < 4 && !emulated;
@@ -58,7 +69,8 @@ bool qk_tiling_fits_registers(const qk_problem *problem, const qk_target *target
 int qk_tiling_resident_blocks(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling) {
     /* Each of an SM's four schedulers has 512 registers a lane. */
     const int warps = (int)qk_min(512 / registers_needed(problem, tiling) * INT64_C(4), target->sm_threads / WARP);
-    return (int)qk_min(qk_max(warps * WARP / qk_tiling_threads(tiling), 1), 16);
+    return (int)qk_min(qk_max(warps * WARP / qk_tiling_threads(tiling), 1),
+                       qk_uses_wgmma(tiling) ? QK_MOST_WGMMA_RESIDENT : 16);
 }
 
 bool qk_tiling_parts_in_ring(const qk_tiling *tiling) { return block_fragments(tiling) > 16; }
@@ -94,19 +106,20 @@ static int64_t cluster_parts_bytes(const qk_plan *plan) {
 
 int qk_shared_bytes(const qk_problem *problem, const qk_plan *plan) {
     const qk_tiling *tiling = &plan->tiling;
-    const int ring = qk_table_bytes(problem) + plan->stages * qk_stage_bytes(problem, tiling);
+    const int ring = qk_table_bytes(problem) + plan->teams * plan->stages * qk_stage_bytes(problem, tiling);
     if (!qk_uses_wgmma(tiling)) {
         const int parts = tiling->k_warps > 1 ? tiling->k_warps * block_fragments(tiling) * FRAGMENT_BYTES : 0;
         return (int)qk_max(ring, parts);
     }
-    const int barriers = (plan->stages + 1) * 16;
-    return ring + barriers + (qk_tiling_parts_in_ring(tiling) ? 0 : (int)cluster_parts_bytes(plan));
+    const int barriers = (plan->teams * plan->stages + 2) * 16;
+    const int of_teams = (plan->teams - 1) * block_fragments(tiling) * FRAGMENT_BYTES;
+    return ring + barriers + of_teams + (qk_tiling_parts_in_ring(tiling) ? 0 : (int)cluster_parts_bytes(plan));
 }
 
 int qk_wave_blocks(const qk_problem *problem, const qk_target *target, const qk_plan *plan, int sm_count) {
     const int room =
         (target->shared_bytes + QK_BLOCK_RESERVED_BYTES) / (qk_shared_bytes(problem, plan) + QK_BLOCK_RESERVED_BYTES);
-    return sm_count * (int)qk_min(qk_tiling_resident_blocks(problem, target, &plan->tiling), room);
+    return sm_count * (int)qk_min(qk_tiling_resident_blocks(problem, target, &plan->tiling) / plan->teams, room);
 }
 
 int64_t qk_block_columns(const qk_problem *problem, const qk_tiling *tiling) {
@@ -128,12 +141,18 @@ bool qk_tiling_is_persistent(const qk_problem *problem, const qk_tiling *tiling)
            !(problem->experts && qk_table_bytes(problem));
 }
 
+/* Below 64 tokens decoding takes longer than the products. */
+int qk_lowest_height(const qk_problem *problem, const qk_tiling *tiling) {
+    const bool varies = problem->experts && qk_uses_wgmma(tiling) && !tiling->scale_on_sums && tiling->tokens > 64;
+    return varies ? 64 : tiling->tokens;
+}
+
 int64_t qk_launched_blocks(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m) {
     const int64_t blocks = qk_block_count(problem, plan, m);
     return plan->split == 1 && qk_tiling_is_persistent(problem, &plan->tiling) ? qk_min(blocks, sm_count) : blocks;
 }
 
-static qk_divisor divisor_of(int64_t value) {
+qk_divisor qk_divisor_of(int64_t value) {
     unsigned shift = 31;
     while (INT64_C(1) << (shift - 31) < value) shift++;
     return (qk_divisor){(unsigned)value, (unsigned)qk_ceil_div(INT64_C(1) << shift, value), shift};
@@ -146,10 +165,10 @@ qk_grid_order qk_grid_order_of(const qk_problem *problem, const qk_plan *plan, i
     const int64_t rows = qk_block_rows(problem, tiling, m), columns = qk_block_columns(problem, tiling);
     const int64_t sharing = qk_ceil_div(m, qk_max(problem->experts, 1) * tiling->tokens);
     const int64_t band = qk_ceil_div(sharing, qk_ceil_div(sharing, 2048 / tiling->tokens)), last = (rows - 1) / band;
-    return (qk_grid_order){.split = divisor_of(plan->split),
-                           .band_tiles = divisor_of(band),
-                           .last_band_tiles = divisor_of(rows - last * band),
-                           .band_places = divisor_of(band * columns),
+    return (qk_grid_order){.split = qk_divisor_of(plan->split),
+                           .band_tiles = qk_divisor_of(band),
+                           .last_band_tiles = qk_divisor_of(rows - last * band),
+                           .band_places = qk_divisor_of(band * columns),
                            .last_band = (unsigned)last,
                            .places = (unsigned)(rows * columns * plan->split),
                            .tile_tokens = qk_uses_wgmma(tiling) ? (int)qk_ceil_div(m, rows) : tiling->tokens};
@@ -197,7 +216,7 @@ static const char *tiling_fault(const qk_problem *problem, const qk_tiling *tili
         return "the format's scales cannot be applied that way";
     if (qk_uses_wgmma(tiling)) {
         if (tiling->n_warps < 4 || tiling->n_warps > 16 || tiling->n_warps % 4) return "n_warps must be 4, 8, 12 or 16";
-        return tiling->k_warps == 1 ? NULL : "k_warps is for the mma loop";
+        return tiling->k_warps == 1 ? NULL : "the wgmma loop shares K among a plan's teams";
     }
     if (!is_power_of_two_up_to(tiling->n_warps, 16) || !is_power_of_two_up_to(tiling->k_warps, QK_MAX_PARTS) ||
         tiling->n_warps * tiling->k_warps > 16)
@@ -209,7 +228,9 @@ const char *qk_plan_fault(const qk_problem *problem, const qk_target *target, co
     const qk_tiling *tiling = &plan->tiling;
     const char *fault = tiling_fault(problem, tiling);
     if (fault) return fault;
-    if (plan->split < 1 || plan->split > QK_MAX_SPLIT || plan->split > qk_packing_of(problem).k_tiles)
+    const int most_teams = qk_tiling_has_teams(tiling) ? qk_tiling_resident_blocks(problem, target, tiling) : 1;
+    if (plan->teams < 1 || plan->teams > most_teams) return "the tiling has no room for that many k_warps";
+    if (plan->split < 1 || plan->split > QK_MAX_SPLIT || plan->split * plan->teams > qk_packing_of(problem).k_tiles)
         return "split must be from 1 to 8, with a tile of K for each part";
     if (plan->stages < 2 || plan->stages > QK_MAX_STAGES) return "stages must be from 2 to 16";
     if (!qk_uses_wgmma(tiling) && plan->stages != tiling->stages) return "stages must be the tiling's";

@@ -5,13 +5,19 @@
 #include "kernel_src/arguments.h"
 #include "plan/plan.h"
 
-enum { QK_MAX_STAGES = 16, QK_BLOCK_RESERVED_BYTES = 1024 };
+enum { QK_MAX_STAGES = 16, QK_MOST_WGMMA_RESIDENT = 6, QK_BLOCK_RESERVED_BYTES = 1024 };
 
 bool qk_tiling_equal(const qk_tiling *a, const qk_tiling *b);
+bool qk_plan_equal(const qk_plan *a, const qk_plan *b);
+/* Whether the consumers take the registers of a whole producer warpgroup. */
+bool qk_tiling_borrows_registers(const qk_tiling *tiling);
+/* Whether a plan may have several teams. */
+bool qk_tiling_has_teams(const qk_tiling *tiling);
+/* Of one team. */
 int qk_tiling_threads(const qk_tiling *tiling);
 /* False where the compiler would have to spill. */
 bool qk_tiling_fits_registers(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling);
-/* Blocks that an SM's registers and threads must have room for; the compiler is held to it. */
+/* Blocks of one team that an SM's registers and threads must have room for; the compiler is held to it. */
 int qk_tiling_resident_blocks(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling);
 /* Whether a cluster's partial sums overwrite the ring, rather than have memory of their own. */
 bool qk_tiling_parts_in_ring(const qk_tiling *tiling);
@@ -33,8 +39,11 @@ int64_t qk_block_rows(const qk_problem *problem, const qk_tiling *tiling, int64_
 int64_t qk_block_count(const qk_problem *problem, const qk_plan *plan, int64_t m);
 /* A persistent kernel's blocks each do the work of several in turn, unless they split K. */
 bool qk_tiling_is_persistent(const qk_problem *problem, const qk_tiling *tiling);
+/* An expert's last tile is multiplied at this height, or at the first doubling of it that holds its rows. */
+int qk_lowest_height(const qk_problem *problem, const qk_tiling *tiling);
 int64_t qk_launched_blocks(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m);
 qk_grid_order qk_grid_order_of(const qk_problem *problem, const qk_plan *plan, int64_t m);
+qk_divisor qk_divisor_of(int64_t value);
 /* Rows of x that the wgmma loop copies at once. With experts it is a power of two. */
 int qk_box_tokens(const qk_problem *problem, const qk_tiling *tiling, int64_t m);
 

@@ -21,9 +21,10 @@ typedef struct qk_plan {
     qk_tiling tiling;
     int split;  /* blocks that share K: a cluster for wgmma, slices of the workspace for mma */
     int stages; /* depth of the shared-memory ring */
+    int teams;  /* copies of a wgmma tiling's warps and ring in one block, which share its K; else 1 */
 } qk_plan;
 
-enum { QK_MAX_TILINGS = 10, QK_MAX_SPLIT = 8, QK_MAX_CANDIDATES = 512, QK_PLAN_TEXT_BYTES = 128 };
+enum { QK_MAX_TILINGS = 10, QK_MAX_SPLIT = 8, QK_MAX_CANDIDATES = 960, QK_PLAN_TEXT_BYTES = 128 };
 
 /* Refuses what the target cannot run, and settles QK_BACKEND_DEFAULT unless both loops can serve the op. The
  * functions below need that done. */

@@ -7,7 +7,7 @@ void qk_plan_to_text(const qk_plan *plan, char text[QK_PLAN_TEXT_BYTES]) {
     const qk_tiling *tiling = &plan->tiling;
     (void)snprintf(text, QK_PLAN_TEXT_BYTES, "%s tokens=%d strips=%d n_warps=%d k_warps=%d sums=%d split=%d stages=%d",
                    qk_uses_wgmma(tiling) ? "wgmma" : "mma", tiling->tokens, tiling->strips, tiling->n_warps,
-                   tiling->k_warps, tiling->scale_on_sums, plan->split, plan->stages);
+                   tiling->k_warps * plan->teams, tiling->scale_on_sums, plan->split, plan->stages);
 }
 
 /* Reads "name=number" and one space after it. */
@@ -37,5 +37,7 @@ bool qk_plan_from_text(const char *text, qk_plan *plan) {
                           read_field(&text, "split", &plan->split) && read_field(&text, "stages", &plan->stages);
     tiling->scale_on_sums = sums != 0;
     tiling->stages = mma ? plan->stages : 0;
+    plan->teams = mma ? 1 : tiling->k_warps; /* the text has one word for what shares K within a block */
+    if (!mma) tiling->k_warps = 1;
     return complete && *text == '\0';
 }

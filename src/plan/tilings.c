@@ -21,10 +21,11 @@ static const struct {
 } table[] = {
     {{{MMA(8, 1, 8, 3)}, 1, 8}, NARROW | WIDE | MMA_ONLY},
     {{{MMA(8, 4, 1, 4)}, 1, 8}, EXPERTS},
-    {{{WGMMA(8, 1, 4)}, 1, 8}, WIDE | EXPERTS},
+    {{{WGMMA(8, 1, 4)}, 1, 8}, EXPERTS},
     {{{MMA(16, 1, 8, 3)}, 1, 16}, NARROW | MMA_ONLY},
     {{{MMA(16, 4, 1, 4)}, 1, 32}, EXPERTS | MMA_ONLY},
     {{{WGMMA(16, 1, 4)}, 1, 32}, HOPPER},
+    {{{WGMMA(16, 1, 8)}, 1, 16}, WIDE},
     {{{MMA(32, 4, 2, 4)}, 17, 128}, MMA_ONLY},
     {{{WGMMA(32, 1, 4)}, 17, 96}, NARROW | WIDE},
     {{{WGMMA(32, 1, 8)}, 17, 96}, WIDE | EXPERTS},
@@ -95,7 +96,7 @@ static bool adapt(const qk_problem *problem, const qk_target *target, qk_tiling 
     tiling->scale_on_sums = qk_must_scale_sums(problem) || (!invariant && gains_from_scaling_sums(problem, tiling));
     if (!make_room_for_table(problem, tiling)) return false;
     if (!qk_uses_wgmma(tiling)) shrink_mma_tiling(problem, target, tiling);
-    const qk_plan simplest = {*tiling, 1, qk_uses_wgmma(tiling) ? 2 : tiling->stages};
+    const qk_plan simplest = {*tiling, 1, qk_uses_wgmma(tiling) ? 2 : tiling->stages, 1};
     return qk_tiling_fits_registers(problem, target, tiling) && !qk_plan_fault(problem, target, &simplest, 1);
 }
 

@@ -10,11 +10,12 @@ enum { ELEMENT_BYTES = 2, LOAD_BYTES = 16, FIRST_CAPABILITY_WITH_CLUSTERS = 90 }
 static qk_status find_kernels(qk_context *context, qk_type type, qk_gemv_layout layout, qk_kernel **kernels) {
     for (int i = 0; i < QK_GEMV_KERNELS; i++) {
         const qk_kernel_spec spec = {.kind = QK_KERNEL_STANDALONE,
-                                     .standalone = {"qk_gemv",
-                                                    "gemv/kernel.cuh",
-                                                    {{"ELEMENT", "", (int)type, true},
-                                                     {"ROWS_ARE_K", "kn", layout == QK_GEMV_KN, false},
-                                                     {"ROWS_ALIGNED", "wide", i == QK_GEMV_WIDE, false}}}};
+                                     .standalone = {.name = "qk_gemv",
+                                                    .file = "gemv/kernel.cuh",
+                                                    .constants = {{"ELEMENT", "", (int)type, true},
+                                                                  {"ROWS_ARE_K", "kn", layout == QK_GEMV_KN, false},
+                                                                  {"ROWS_ALIGNED", "wide", i == QK_GEMV_WIDE, false}},
+                                                    .any_shared_bytes = true}};
         QK_TRY(qk_kernel_for(context, &spec, &kernels[i]));
     }
     return QK_OK;
@@ -88,14 +89,14 @@ static qk_status find_ready_kernel(const qk_gemv *gemv, const qk_gemv_args *args
 }
 
 static qk_gemv_shape shape_of(const qk_gemv_desc *desc, const qk_gemv_args *args) {
-    return (qk_gemv_shape){desc->layout, args->n, args->k, args->batch};
+    return (qk_gemv_shape){desc->layout, args->n, args->k, args->batch, args->indices != NULL};
 }
 
 /* Only the length of a row is kept, as a server's other requests change the batch and pad the rows. */
 static qk_gemv_shape typical_shape(const qk_gemv_desc *desc, const qk_gemv_args *args) {
     enum { ROWS = 4096, BATCH = 8 };
     const bool rows_are_k = desc->layout == QK_GEMV_KN;
-    return (qk_gemv_shape){desc->layout, rows_are_k ? args->n : ROWS, rows_are_k ? ROWS : args->k, BATCH};
+    return (qk_gemv_shape){desc->layout, rows_are_k ? args->n : ROWS, rows_are_k ? ROWS : args->k, BATCH, false};
 }
 
 qk_gemv_plan qk_gemv_plan_for(const qk_gemv *gemv, const qk_gemv_args *args) {
@@ -141,9 +142,11 @@ static qk_status launch(const qk_gemv *gemv, const qk_kernel *kernel, const qk_g
                         qk_stream stream) {
     const qk_context *context = gemv->context;
     const qk_gemv_shape shape = shape_of(&gemv->desc, args);
+    const bool paired = qk_gemv_is_paired(&shape, plan, context->device.sm_count);
+    const int over_a_third = context->target.shared_bytes / 3 + 2048;
     const qk_grid grid = {.blocks = qk_gemv_blocks(&shape, plan),
                           .threads = QK_GEMV_THREADS,
-                          .shared_bytes = QK_GEMV_SHARED_BYTES,
+                          .shared_bytes = paired ? over_a_third : QK_GEMV_SHARED_BYTES,
                           .cluster = 1 << plan.split_log2,
                           .overlap = overlaps(gemv, args)};
     if (grid.blocks > INT32_MAX)

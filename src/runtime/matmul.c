@@ -3,6 +3,7 @@
 #include "base/integers.h"
 #include "base/numbers.h"
 #include "plan/geometry.h"
+#include "plan/pace.h"
 #include "qkiln_experts.h"
 #include "runtime/args.h"
 #include "runtime/launch.h"
@@ -47,7 +48,7 @@ static qk_status describe(const qk_product *product, qk_stream stream, qk_launch
     const qk_plan *plan = &product->route.plan;
     const bool wgmma = qk_uses_wgmma(&plan->tiling);
     const qk_grid grid = {.blocks = qk_launched_blocks(problem, plan, op->context->device.sm_count, args->m),
-                          .threads = qk_tiling_threads(&plan->tiling),
+                          .threads = qk_tiling_threads(&plan->tiling) * plan->teams,
                           .shared_bytes = qk_shared_bytes(problem, plan),
                           .cluster = wgmma ? plan->split : 1,
                           .overlap = qk_overlaps(op, args->flags)};
@@ -68,8 +69,8 @@ static qk_status describe(const qk_product *product, qk_stream stream, qk_launch
         .m = (int)args->m,
         .stages = plan->stages,
         .box_tokens = qk_box_tokens(problem, &plan->tiling, args->m),
-        .early_blocks =
-            grid.overlap ? qk_wave_blocks(problem, &op->context->target, plan, op->context->device.sm_count) : 0};
+        .teams = qk_divisor_of(plan->teams),
+        .pace = qk_pace_of(problem, &op->context->target, plan, grid.overlap ? op->context->device.sm_count : 0)};
     memcpy(launch->arguments, &arguments, sizeof arguments);
     qk_launch_configure(launch, product->route.kernel, &grid, stream);
     return wgmma ? encode_x_map(op, &arguments, (CUtensorMap *)launch->arguments) : QK_OK;

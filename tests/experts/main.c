@@ -17,7 +17,7 @@ static int compile_usual_kernels(void **state) {
         qk_tiling_range tilings[QK_MAX_TILINGS];
         desc.gate = i % 2 ? QK_GATE_SILU : QK_GATE_NONE;
         const int count = qk_list_tilings(qk_op_problem(new_op(&desc)), &rig.target, tilings);
-        for (int j = 0; j < count; j++) will_launch(&desc, 1, &(qk_plan){tilings[j].tiling, 1, 0});
+        for (int j = 0; j < count; j++) will_launch(&desc, 1, &(qk_plan){tilings[j].tiling, 1, 0, 1});
     }
     compile_noted();
     return release_all(state);

@@ -81,11 +81,15 @@ TEST(bad_offsets_and_counts) {
     }
 }
 
-/* Each expert ends just before, at or just after the end of a tile. */
+/* Each expert ends just before, at or just after the end of a tile, and then of each lower height that a tile has. */
 static void check_tiling(const qk_bank *bank, const qk_plan *plan) {
     const int32_t height = plan->tiling.tokens;
     const int32_t offsets[] = {0, height + 1, height + 1, 2 * height + 1, 2 * height + 2, 3 * height + 1};
     check_rows(bank, &(qk_bank_case){offsets[5] + 2, offsets, false, plan->split > 1, plan}, "a given plan");
+    for (int32_t low = qk_lowest_height(qk_op_problem(bank->op), &plan->tiling); low < height; low *= 2) {
+        const int32_t tails[] = {0, low, low, height + 2 * low + 1, height + 2 * low + 1, height + 3 * low};
+        check_rows(bank, &(qk_bank_case){tails[5], tails, false, plan->split > 1, plan}, "short tiles");
+    }
 }
 
 /* A brief run takes the first tiling and the last. */
@@ -97,8 +101,9 @@ static int list_plans(const qk_op *op, qk_plan *plans) {
     for (int i = 0; i < count; i++) {
         const qk_tiling *tiling = &tilings[i].tiling;
         if (rig.brief && i != 0 && i != count - 1) continue;
-        for (int split = 1; split <= 3; split += 2) {
-            plans[listed] = (qk_plan){*tiling, split, tiling->stages ? tiling->stages : 2};
+        for (int split = 1; split <= 3; split++) {
+            const int teams = split == 2 && qk_tiling_has_teams(tiling) ? 2 : 1;
+            plans[listed] = (qk_plan){*tiling, split, tiling->stages ? tiling->stages : 2, teams};
             listed += !qk_plan_fault(problem, &rig.target, &plans[listed], 3 * tiling->tokens + 3);
         }
     }
@@ -106,12 +111,12 @@ static int list_plans(const qk_op *op, qk_plan *plans) {
 }
 
 TEST(tilings_and_splits) {
-    qk_plan plans[2][2 * QK_MAX_TILINGS + 1];
+    qk_plan plans[2][3 * QK_MAX_TILINGS];
     qk_op_desc descs[2];
     int counts[2] = {0};
     for (int loop = 0; loop < rig.backend_count; loop++) {
         /* On a GPU, or with few SMs, that is more tiles than blocks fit at once. */
-        descs[loop] = expert_desc(&usual_format, rig.backends[loop], 5, rig.gpu.simulated ? 2 * N : 12008, K);
+        descs[loop] = expert_desc(&usual_format, rig.backends[loop], 5, rig.gpu.simulated ? 2 * N : 12008, K + 128);
         counts[loop] = list_plans(new_op(&descs[loop]), plans[loop]);
         assert_true(counts[loop] >= 2);
         for (int i = 0; i < counts[loop]; i++) will_launch(&descs[loop], 1, &plans[loop][i]);

@@ -99,7 +99,7 @@ static TEST(bad_arguments) {
 static TEST(plans_fill_the_card) {
     enum { SM_COUNT = 132 };
     for (const qk_gemv_case *of = qk_gemv_suite; of->name; of++) {
-        const qk_gemv_shape shape = {of->layout, of->n, of->k, of->batch};
+        const qk_gemv_shape shape = {of->layout, of->n, of->k, of->batch, of->matrices > 0};
         for (int max_split = 1; max_split <= 16; max_split++) {
             const qk_gemv_plan plan = qk_gemv_choose(&shape, SM_COUNT, max_split);
             assert_in_range(1 << plan.split_log2, 1, max_split < QK_GEMV_MAX_SPLIT ? max_split : QK_GEMV_MAX_SPLIT);
@@ -114,10 +114,10 @@ static TEST(plans_are_those_that_won) {
     static const struct {
         qk_gemv_shape shape;
         int lanes, split;
-    } winners[] = {{{QK_GEMV_NK, 4096, 128, 32}, 16, 1},  {{QK_GEMV_NK, 4096, 4096, 1}, 256, 2},
-                   {{QK_GEMV_KN, 128, 4096, 32}, 32, 8},  {{QK_GEMV_KN, 128, 32768, 32}, 16, 4},
-                   {{QK_GEMV_KN, 4096, 4096, 1}, 32, 8},  {{QK_GEMV_KN, 6144, 4096, 1}, 32, 8},
-                   {{QK_GEMV_KN, 4096, 14336, 1}, 16, 4}, {{QK_GEMV_KN, 16384, 4096, 1}, 16, 8}};
+    } winners[] = {{{QK_GEMV_NK, 4096, 128, 32, false}, 16, 1},  {{QK_GEMV_NK, 4096, 4096, 1, false}, 256, 2},
+                   {{QK_GEMV_KN, 128, 4096, 32, false}, 32, 8},  {{QK_GEMV_KN, 128, 32768, 32, false}, 16, 4},
+                   {{QK_GEMV_KN, 4096, 4096, 1, false}, 32, 8},  {{QK_GEMV_KN, 6144, 4096, 1, false}, 32, 8},
+                   {{QK_GEMV_KN, 4096, 14336, 1, false}, 16, 4}, {{QK_GEMV_KN, 16384, 4096, 1, false}, 16, 8}};
     for (size_t i = 0; i < QK_COUNT_OF(winners); i++) {
         const qk_gemv_plan plan = qk_gemv_choose(&winners[i].shape, 132, QK_GEMV_MAX_SPLIT);
         assert_int_equal(1 << plan.k_lanes_log2, winners[i].lanes);

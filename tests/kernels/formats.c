@@ -61,7 +61,7 @@ void compile_formats(void) {
         qk_tiling_range tilings[QK_MAX_TILINGS];
         qk_batch_add_packing(&batch, op, true);
         for (int i = qk_list_tilings(qk_op_problem(op), qk_op_target(op), tilings); i-- > 0;)
-            qk_batch_add_plan(&batch, op, &(qk_plan){.tiling = tilings[i].tiling, .split = 2});
+            qk_batch_add_plan(&batch, op, &(qk_plan){.tiling = tilings[i].tiling, .split = 2, .teams = 1});
         qk_op_destroy(op);
     }
     qk_batch_compile(&batch);

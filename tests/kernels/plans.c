@@ -3,6 +3,7 @@
 
 #include "base/integers.h"
 #include "harness/random.h"
+#include "plan/geometry.h"
 
 enum { TILE_K = 128, STRIP_N = 16, MOST_STAGES = 16 };
 
@@ -10,7 +11,7 @@ static int64_t block_channels(const qk_tiling *tiling) { return (int64_t)STRIP_N
 
 /* The K at which each part of a plan goes once round its ring. */
 static int64_t k_of_one_turn(const qk_plan *plan) {
-    return (int64_t)TILE_K * plan->split * plan->stages * plan->tiling.k_warps;
+    return (int64_t)TILE_K * plan->split * plan->stages * plan->tiling.k_warps * plan->teams;
 }
 
 /* Two blocks each way, the second ragged, and a shallow ring that goes round several times. */
@@ -18,14 +19,16 @@ TEST(every_tiling) {
     qk_tiling tilings[QK_MAX_TILINGS];
     const int count = tilings_of(USUAL, tilings);
     for (int i = 0; i < count; i++) {
-        const qk_plan shallow = {tilings[i], 1, tilings[i].stages ? tilings[i].stages : 2};
+        const qk_plan shallow = {tilings[i], 1, tilings[i].stages ? tilings[i].stages : 2, 1};
         const int64_t m = tilings[i].tokens + 3, n = block_channels(&tilings[i]) + 19;
         subject s;
         subject_open(&s, layer_desc(USUAL, n, sized(3, 9) * k_of_one_turn(&shallow) + 72), QK_VALUES_EXACT, m);
         OK(qk_op_prepare(s.op, m));
-        for (int split = 1; split <= sized(3, QK_MAX_SPLIT); split += suite.large ? 1 : 2) {
-            const qk_plan plan = plan_with(&s, &tilings[i], split, m);
+        for (int split = 1; split <= sized(3, QK_MAX_SPLIT); split++) {
+            qk_plan plan = plan_with(&s, &tilings[i], split, m);
             expect_product(&s, &plan, m);
+            plan.teams = 2 + split % 2;
+            if (qk_check_plan(qk_op_problem(s.op), qk_op_target(s.op), &plan, m) == QK_OK) expect_product(&s, &plan, m);
         }
         subject_close(&s);
     }
@@ -40,7 +43,8 @@ typedef struct random_case {
 /* False if what it drew cannot run, or would take too long. */
 static bool draw_case(qk_random *random, format_id format, const qk_tiling *tiling, random_case *drawn) {
     qk_plan *plan = &drawn->plan;
-    *plan = (qk_plan){*tiling, (int)qk_random_between(random, 1, QK_MAX_SPLIT), tiling->stages};
+    *plan = (qk_plan){*tiling, (int)qk_random_between(random, 1, QK_MAX_SPLIT), tiling->stages, 1};
+    if (qk_tiling_has_teams(tiling)) plan->teams = (int)qk_random_between(random, 1, 4);
     if (!plan->stages) plan->stages = (int)qk_random_between(random, 2, qk_random_between(random, 2, MOST_STAGES));
     const int64_t most_k = qk_random_bits(random) % 3 ? 4 * k_of_one_turn(plan) : (int64_t)TILE_K * (plan->split + 2);
     const int64_t k = least_k(format) + 8 * qk_random_between(random, 0, most_k / 8);

@@ -72,7 +72,7 @@ void expect_layer(qk_op_desc desc, qk_values values, const int64_t *tokens) {
 }
 
 qk_plan shallowest_plan(const qk_op *op, const qk_tiling *tiling, int split, int64_t m) {
-    qk_plan plan = {*tiling, split, 2};
+    qk_plan plan = {*tiling, split, 2, 1};
     while (plan.stages < 64 && qk_check_plan(qk_op_problem(op), qk_op_target(op), &plan, m) != QK_OK) plan.stages++;
     return plan;
 }

@@ -134,9 +134,7 @@ void prepare_leaves_nothing_late(void) {
     server_close(s);
 }
 
-static bool same_plan(qk_plan a, qk_plan b) {
-    return qk_tiling_equal(&a.tiling, &b.tiling) && a.split == b.split && a.stages == b.stages;
-}
+static bool same_plan(qk_plan a, qk_plan b) { return qk_plan_equal(&a, &b); }
 
 /* A candidate whose split is neither op's own, so that its use shows. */
 static qk_plan unusual_plan(const qk_op *op, const qk_op *other) {

@@ -129,8 +129,7 @@ static void expect_runnable(const qk_op *op, const qk_plan *plan, int64_t m, int
              text, fault);
     qk_plan read;
     assert_true(qk_plan_from_text(text, &read));
-    assert_true(qk_tiling_equal(&read.tiling, &plan->tiling) && read.split == plan->split &&
-                read.stages == plan->stages);
+    assert_true(qk_plan_equal(&read, plan));
 }
 
 /* Each way in which the runtime comes by a plan: for M's bucket, from tuning, and for a kernel that stands in. */
@@ -234,7 +233,7 @@ static TEST(every_format_has_kernels_on_every_target) {
 }
 
 static TEST(damaged_plan_text_is_refused) {
-    const qk_plan plan = {{.tokens = 16, .strips = 1, .n_warps = 8, .k_warps = 1}, 2, 4};
+    const qk_plan plan = {{.tokens = 16, .strips = 1, .n_warps = 8, .k_warps = 1}, 2, 4, 1};
     char text[QK_PLAN_TEXT_BYTES], changed[QK_PLAN_TEXT_BYTES + 16];
     qk_plan read;
     qk_plan_to_text(&plan, text);

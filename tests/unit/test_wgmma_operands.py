@@ -20,11 +20,12 @@ FORMATS = [
     "--weight lut4 --group -1 --m 32",
     "--weight uint4 --act int8 --group -1 --m 32",
     "--weight uint4 --m 16,4096",
+    "--weight uint4 --experts 2 --top-k 1 --m 4096",
 ]
 
 
-def main_loop(listing: str) -> list[str]:
-    """The instructions of the loop that holds the wgmmas, without their predicates."""
+def main_loops(listing: str) -> list[list[str]]:
+    """The instructions of each innermost loop that holds wgmmas, without their predicates."""
     instructions: list[str] = []
     labels = {}
     for line in listing.splitlines():
@@ -33,11 +34,14 @@ def main_loop(listing: str) -> list[str]:
         elif instruction := re.search(r"/\*[0-9a-f]{4}\*/\s+(?:@!?U?P\d+ )?(.*?);", line):
             instructions.append(instruction[1])
     products = [i for i, text in enumerate(instructions) if "GMMA" in text]
-    for end in range(products[-1], len(instructions)):
-        branch = re.search(r"BRA.*\((\.L_x_\d+)\)", instructions[end])
-        if branch and labels[branch[1]] <= products[0]:
-            return instructions[labels[branch[1]] : end]
-    raise AssertionError("the wgmmas are in no loop")
+    loops = []
+    for end, text in enumerate(instructions):
+        branch = re.search(r"BRA.*\((\.L_x_\d+)\)", text)
+        if branch and products and labels[branch[1]] <= products[0] < end:
+            loops.append(instructions[labels[branch[1]] : end])
+            products = [i for i in products if i > end]
+    assert loops and not products, "some wgmmas are in no loop"
+    return loops
 
 
 def written_by(instruction: str) -> set[int]:
@@ -85,7 +89,8 @@ class Operands(unittest.TestCase):
                 self.assertTrue(cubins)
                 for cubin in cubins:
                     listing = subprocess.run(["nvdisasm", "-c", cubin], check=True, capture_output=True, text=True)
-                    self.assertEqual(hazards(main_loop(listing.stdout)), [], cubin.name)
+                    for loop in main_loops(listing.stdout):
+                        self.assertEqual(hazards(loop), [], cubin.name)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,10 @@ DEVICE float float_max(float a, float b) {
     return a == b ? float_from_bits(bits_of(a) & bits_of(b)) : a > b || b != b ? a : b;
 }
 DEVICE float float_min(float a, float b) { return -float_max(-a, -b); }
+DEVICE float at_most(float value, float most) {
+    return value != value || most != most ? value + most : float_min(value, most);
+}
+DEVICE float at_least(float value, float least) { return -at_most(-value, -least); }
 DEVICE float magnitude(float value) { return __builtin_fabsf(value); }
 DEVICE int round_to_int(float value) { return sim::device.round_to_int(value); }
 // These two take a GPU's steps, so that their errors are of its size.

@@ -10,6 +10,12 @@ DEVICE void bulk_copy(SharedAddress to, const void *from, u32 bytes, SharedAddre
     sim::sm_90().bulk_copy(to, from, bytes, barrier);
 }
 
+// It changes nothing, but must stay within what may be read.
+DEVICE void bulk_prefetch_to_l2(const void *from, u32 bytes) {
+    (void)global_load<Vector<u32, 4>>(from);
+    (void)global_load<Vector<u32, 4>>((const char *)from + bytes - 16);
+}
+
 DEVICE void tensor_copy(SharedAddress to, const void *map, int column, int row, SharedAddress barrier) {
     sim::sm_90().tensor_copy(to, map, column, row, barrier);
 }

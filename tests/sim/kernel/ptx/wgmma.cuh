@@ -10,18 +10,17 @@ template <int PENDING> DEVICE void wgmma_wait() {
     sim::sm_90a().wgmma_wait(PENDING);
 }
 
-template <Type TYPE, bool ADD> DEVICE void wgmma(float (&sums)[QK_TOKENS / 2], const u32 (&weights)[4], u64 x) {
+template <Type TYPE, bool ADD, int SUMS> DEVICE void wgmma(float (&sums)[SUMS], const u32 (&weights)[4], u64 x) {
     static_assert(TYPE != Type::int8, "int8 products have int sums");
-    static_assert(QK_TOKENS % 8 == 0 && QK_TOKENS <= 256, "wgmma's N is a multiple of 8, up to 256");
-    sim::sm_90a().wgmma(sim::FORMAT<TYPE>, QK_TOKENS, ADD, sums, weights, x);
+    static_assert(SUMS % 4 == 0 && SUMS <= 128, "wgmma's N is a multiple of 8, up to 256");
+    sim::sm_90a().wgmma(sim::FORMAT<TYPE>, 2 * SUMS, ADD, sums, weights, x);
 }
 
-template <Type TYPE, bool ADD> DEVICE void wgmma(int (&sums)[QK_TOKENS / 2], const u32 (&weights)[4], u64 x) {
+template <Type TYPE, bool ADD, int SUMS> DEVICE void wgmma(int (&sums)[SUMS], const u32 (&weights)[4], u64 x) {
     static_assert(TYPE == Type::int8, "only int8 products have int sums");
-    // It names TYPE so that it applies only where this is used.
-    static_assert(TYPE != Type::int8 || (QK_TOKENS % (QK_TOKENS <= 32 ? 8 : 16) == 0 && QK_TOKENS <= 256),
+    static_assert(SUMS % (SUMS <= 16 ? 4 : 8) == 0 && SUMS <= 128,
                   "an int8 wgmma's N is 8, 24 or a multiple of 16, up to 256");
-    sim::sm_90a().wgmma(sim::Format::int8, QK_TOKENS, ADD, sums, weights, x);
+    sim::sm_90a().wgmma(sim::Format::int8, 2 * SUMS, ADD, sums, weights, x);
 }
 
 namespace sim {

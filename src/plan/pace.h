@@ -1,0 +1,10 @@
+/* When a matmul lets the next kernel start, and how much it loads while the last one ends. */
+#ifndef QK_PLAN_PACE_H
+#define QK_PLAN_PACE_H
+
+#include "kernel_src/arguments.h"
+#include "plan/plan.h"
+
+qk_pace qk_pace_of(const qk_problem *problem, const qk_target *target, const qk_plan *plan, int sm_count);
+
+#endif
