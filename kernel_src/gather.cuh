@@ -11,6 +11,8 @@ struct Places {
     const char *order;
     Vector<int, 4> fours[CHUNK / 4];
 
+    DEVICE int k(int i) const { return fours[i / 4].at[i % 4]; }
+
     DEVICE void read(const qk_gather_arguments &arguments, int chunk) {
 #pragma unroll
         for (int i = 0; i < CHUNK / 4; i++)
@@ -22,10 +24,33 @@ struct Places {
 // Scattered reads are several times quicker from shared memory than from L1. K is a multiple of 8.
 DEVICE void stage_row(const char *row, int k) {
     using Eight = Vector<u32, 2 * QK_X_BYTES>;
-#pragma unroll 4
-    for (int at = thread_index() * (int)sizeof(Eight); at < k * QK_X_BYTES; at += QK_THREADS * (int)sizeof(Eight))
-        shared_store(shared_base() + at, global_load<Eight>(row + at));
+    constexpr int STRIDE = QK_THREADS * sizeof(Eight), AT_ONCE = 4; // in one trip to memory
+#pragma unroll 1
+    for (int first = thread_index() * (int)sizeof(Eight); first < k * QK_X_BYTES; first += AT_ONCE * STRIDE) {
+        Eight eights[AT_ONCE] = {};
+#pragma unroll
+        for (int i = 0, at = first; i < AT_ONCE; i++, at += STRIDE)
+            if (at < k * QK_X_BYTES) eights[i] = global_load<Eight>(row + at);
+#pragma unroll
+        for (int i = 0, at = first; i < AT_ONCE; i++, at += STRIDE)
+            if (at < k * QK_X_BYTES) shared_store(shared_base() + at, eights[i]);
+    }
     block_sync();
+}
+
+// Padding reads element 0 and drops it, as loads behind branches would wait for each other.
+template <bool STAGED> DEVICE Vector<u32, 4> pick(const char *row, const Places &places) {
+    u32 elements[CHUNK];
+#pragma unroll
+    for (int i = 0; i < CHUNK; i++) {
+        const u32 at = places.k(i) < 0 ? 0 : (u32)places.k(i) * QK_X_BYTES;
+        elements[i] = STAGED ? shared_load<Element>(shared_base() + at) : global_load<Element>(row + at);
+    }
+    Vector<u32, 4> gathered = {};
+#pragma unroll
+    for (int i = 0; i < CHUNK; i++)
+        gathered.at[i * QK_X_BYTES / 4] |= (places.k(i) < 0 ? 0 : elements[i]) << i * QK_X_BYTES % 4 * 8;
+    return gathered;
 }
 
 KERNEL(qk_gather_arguments, QK_THREADS, 1) {
@@ -44,15 +69,7 @@ KERNEL(qk_gather_arguments, QK_THREADS, 1) {
     wait_for_earlier_kernels();
     if (arguments.staged) stage_row(row, arguments.k);
     while (chunk < arguments.packed_k / CHUNK) {
-        Vector<u32, 4> gathered = {};
-#pragma unroll
-        for (int i = 0; i < CHUNK; i++) {
-            const int k = places.fours[i / 4].at[i % 4];
-            u32 element = 0;
-            if (k >= 0 && arguments.staged) element = shared_load<Element>(shared_base() + k * QK_X_BYTES);
-            else if (k >= 0) element = global_load<Element>(row + (i64)k * QK_X_BYTES);
-            gathered.at[i * QK_X_BYTES / 4] |= element << i * QK_X_BYTES % 4 * 8;
-        }
+        const Vector<u32, 4> gathered = arguments.staged ? pick<true>(row, places) : pick<false>(row, places);
         global_store(arguments.gathered + (token * arguments.packed_k + (i64)chunk * CHUNK) * QK_X_BYTES, gathered);
         chunk += arguments.row_blocks * QK_THREADS;
         places.read(arguments, chunk);

@@ -22,6 +22,7 @@ add_subdirectory(cli)
 add_subdirectory(quantize)
 add_subdirectory(experts)
 add_subdirectory(gemv)
+add_subdirectory(planner)
 
 if(QKILN_SANITIZE)
   qk_sim_test(kernel_smoke sm_90a test_kernels threads_on_streams chain_of_dependent_products)

@@ -21,6 +21,7 @@ typedef struct qk_gemv_rows {
 typedef struct qk_gemv_pace {
     int early_blocks, early_steps; /* the first blocks prefetch their first steps while earlier kernels end */
     int closing_steps;             /* the next kernel may start when each block has so many left; at least 1 */
+    int tail_steps;                /* the last steps each prefetch the next, so that blocks which lag catch up */
 } qk_gemv_pace;
 
 typedef struct qk_gemv_arguments {

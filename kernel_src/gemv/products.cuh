@@ -99,6 +99,7 @@ struct Tiles {
             const Elements x_elements =
                 arguments.x_aligned && k_left >= TILE ? global_load<Elements>(x) : load_singly(x, k_left);
             let_next_kernel_start_if_closing();
+            if (k_left <= arguments.pace.tail_steps * k_step) prefetch(tile, 1);
 #pragma unroll
             for (int row = 0; row < TILE; row++) add_row(sums, row, rows[row], x_elements);
             k_left -= k_step;

@@ -50,11 +50,6 @@ static qk_status make_ready(const qk_driver *driver, const char *name, int share
                    shared_bytes);
 }
 
-qk_status qk_device_prefer_shared_memory(const qk_device *device, CUfunction function) {
-    return QK_CUDA(device->driver, FuncSetAttribute, function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                   CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
-}
-
 qk_status qk_device_load(const qk_device *device, const void *binary, const char *name, int shared_bytes,
                          qk_loaded_kernel *kernel) {
     qk_loaded_kernel loaded = {0};

@@ -28,9 +28,6 @@ typedef struct qk_loaded_kernel {
 /* Leaves nothing for the first launch to do. It waits for every running kernel. */
 qk_status qk_device_load(const qk_device *device, const void *binary, const char *name, int shared_bytes,
                          qk_loaded_kernel *kernel);
-/* An SM divides its memory between L1 and shared memory only while it is empty. So a small kernel that kept a large L1
- * would shut the next matmul's early blocks out of its SMs. */
-qk_status qk_device_prefer_shared_memory(const qk_device *device, CUfunction function);
 void qk_device_unload(const qk_device *device, const qk_loaded_kernel *kernel);
 /* The largest cluster of such blocks, up to `most`, that the context has SMs for. */
 qk_status qk_device_max_cluster(const qk_device *device, CUfunction function, int threads, int shared_bytes, int most,

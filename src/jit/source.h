@@ -32,7 +32,6 @@ typedef struct qk_standalone {
     const char *name, *file;
     qk_constant constants[QK_MAX_CONSTANTS]; /* up to the first without a name */
     bool any_shared_bytes;                   /* a launch may take all of the target's */
-    bool beside_matmuls;                     /* it overlaps with them */
 } qk_standalone;
 
 typedef struct qk_kernel_spec {

@@ -1,9 +1,16 @@
+/* A model of the hardware. Its microseconds are good for ranking plans, and for nothing else. */
 #ifndef QK_PLAN_ESTIMATE_H
 #define QK_PLAN_ESTIMATE_H
 
-#include "plan/plan.h"
+#include "plan/costs.h"
+#include "plan/demand.h"
 
-/* A launch's microseconds on a model of the hardware. Good for ranking plans, and for nothing else. */
-double qk_estimate(const qk_problem *problem, const qk_target *target, int sm_count, const qk_plan *plan, int64_t m);
+double qk_microseconds(const qk_costs *cost, const qk_demand *demand);
+
+static inline double qk_estimate(const qk_problem *problem, const qk_target *target, int sm_count, const qk_plan *plan,
+                                 int64_t m) {
+    const qk_demand demand = qk_demand_of(problem, target, sm_count, plan, m);
+    return qk_microseconds(&qk_fitted_costs[demand.loop], &demand);
+}
 
 #endif

@@ -51,7 +51,10 @@ static double estimate(const qk_gemv_shape *shape, qk_gemv_plan plan, int sm_cou
 
 qk_gemv_pace qk_gemv_pace_for(const qk_gemv_shape *shape, qk_gemv_plan plan, int sm_count, bool starts_early) {
     const int steps = shape->layout == QK_GEMV_NK && qk_gemv_blocks(shape, plan) > sm_count ? 2 : 1;
-    return (qk_gemv_pace){.early_blocks = starts_early ? sm_count : 0, .early_steps = steps, .closing_steps = steps};
+    return (qk_gemv_pace){.early_blocks = starts_early ? sm_count : 0,
+                          .early_steps = steps,
+                          .closing_steps = steps,
+                          .tail_steps = qk_gemv_is_paired(shape, plan, sm_count) ? 4 : 0};
 }
 
 qk_gemv_plan qk_gemv_choose(const qk_gemv_shape *shape, int sm_count, int max_split) {

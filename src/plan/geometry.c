@@ -50,7 +50,7 @@ static int registers_needed(const qk_problem *problem, const qk_tiling *tiling) 
     if (qk_uses_wgmma(tiling)) return (int)qk_round_up(needed + 16, 8);
     /* ptxas overlaps a tile's runs of products, and each holds its scales. */
     const int runs = tiling->scale_on_sums && packing.tile_groups > 1 ? 8 * packing.tile_groups : 0;
-    return (int)qk_round_up(needed + runs + 56, 8);
+    return (int)qk_min(qk_round_up(needed + runs + 56, 8), 256);
 }
 
 /* With so many sums there is room only for the simpler decoders. The limits are where ptxas was seen to spill. */

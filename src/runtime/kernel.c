@@ -100,13 +100,6 @@ qk_status qk_kernel_fetch(qk_kernel *kernel, qk_fetch how) {
     return status;
 }
 
-static bool runs_beside_matmuls(const qk_kernel *kernel) {
-    const qk_kernel_kind kind = kernel->spec.kind;
-    return !kernel->custom_source &&
-           (kind == QK_KERNEL_MATMUL || kind == QK_KERNEL_FINISH || kind == QK_KERNEL_GATHER ||
-            kind == QK_KERNEL_QUANTIZE_X || kernel->spec.standalone.beside_matmuls);
-}
-
 static qk_status load_locked(qk_kernel *kernel, bool late) {
     qk_context *context = kernel->context;
     const qk_kernel_spec *spec = &kernel->spec;
@@ -116,8 +109,6 @@ static qk_status load_locked(qk_kernel *kernel, bool late) {
                                  : 0;
     if (!kernel->loaded.library)
         QK_TRY(qk_device_load(&context->device, kernel->binary.bytes, kernel->name, shared_bytes, &kernel->loaded));
-    if (context->target.has_overlap && runs_beside_matmuls(kernel))
-        QK_TRY(qk_device_prefer_shared_memory(&context->device, kernel->loaded.function));
     if (matmul && qk_uses_wgmma(&spec->tiling))
         QK_TRY(qk_device_max_cluster(&context->device, kernel->loaded.function, qk_tiling_threads(&spec->tiling),
                                      shared_bytes, QK_MAX_SPLIT, &kernel->max_cluster));

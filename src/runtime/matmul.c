@@ -81,7 +81,7 @@ static qk_status gather(const qk_product *product, qk_stream stream) {
     const qk_op *op = product->op;
     const qk_args *args = &product->args;
     const int64_t row_bytes = op->problem.k * op->packing.x_bytes;
-    const bool few = args->m <= 32, staged = args->m > 4 && row_bytes <= op->context->target.shared_bytes;
+    const bool few = args->m <= 32, staged = row_bytes <= op->context->target.shared_bytes;
     const int64_t row_blocks =
         few ? qk_ceil_div((int64_t)op->packing.k * op->packing.x_bytes / 16, QK_GATHER_THREADS) : 1;
     const qk_gather_arguments arguments = {.x = args->x,

@@ -26,13 +26,12 @@ static qk_status add_standalone(qk_op *op, qk_standalone standalone, int64_t min
 }
 
 static qk_status list_routing_kernels(qk_op *op) {
-    const qk_standalone group = {.name = "qk_group", .file = "experts/group.cuh", .beside_matmuls = true};
-    const qk_standalone sort = {.name = "qk_sort_chunks", .file = "experts/sort_chunks.cuh", .beside_matmuls = true};
-    const qk_standalone join = {.name = "qk_join_chunks", .file = "experts/join_chunks.cuh", .beside_matmuls = true};
+    const qk_standalone group = {.name = "qk_group", .file = "experts/group.cuh"};
+    const qk_standalone sort = {.name = "qk_sort_chunks", .file = "experts/sort_chunks.cuh"};
+    const qk_standalone join = {.name = "qk_join_chunks", .file = "experts/join_chunks.cuh"};
     const qk_standalone combine = {.name = "qk_combine",
                                    .file = "experts/combine.cuh",
-                                   .constants = {{"OUTPUT", "y", (int)op->problem.output, true}},
-                                   .beside_matmuls = true};
+                                   .constants = {{"OUTPUT", "y", (int)op->problem.output, true}}};
     QK_TRY(add_standalone(op, group, 1, &op->group));
     QK_TRY(add_standalone(op, sort, QK_FEW_CHOICES + 1, &op->sort_chunks));
     QK_TRY(add_standalone(op, join, QK_FEW_CHOICES + 1, &op->join_chunks));
