@@ -108,6 +108,8 @@ typedef struct qk_unpack_arguments {
     int dense_type, constant_zero;
 } qk_unpack_arguments;
 
+enum { QK_GATHER_CHUNKS = 2 }; /* of 16 bytes, that a thread moves at once */
+
 typedef struct qk_gather_arguments {
     const char *x, *order;
     char *gathered;

@@ -34,9 +34,8 @@ struct Ring {
 // One thread's share of the copies.
 struct Loader {
     static constexpr int ROWS_AT_ONCE = N_WARPS * WARP / ROW_CHUNKS;
-    // A warp's strips are adjacent in memory unless they may lie in two tiles.
-    static constexpr int RUNS = QK_TILE_STRIPS % STRIPS ? STRIPS : 1, RUN_BYTES = Ring::WARP_BYTES / RUNS;
-    const char *weights[RUNS], *x;
+    static_assert(QK_TILE_STRIPS % STRIPS == 0, "a warp's strips are adjacent in memory");
+    const char *weights, *x;
     i64 x_row_bytes;
     int lane, row, chunk;
     int rows_left, k_left; // from this thread's first chunk to the edges of x
@@ -45,27 +44,20 @@ struct Loader {
         : x_row_bytes(arguments.x_row_bytes), lane(own_lane), row((warp % N_WARPS * WARP + lane) / ROW_CHUNKS),
           chunk(lane % ROW_CHUNKS) {
         const int k_tile = place.k_tile + warp / N_WARPS, k = k_tile * QK_TILE_K + chunk * CHUNK_BYTES / X_BYTES;
-#pragma unroll
-        for (int run = 0; run < RUNS; run++) {
-            const int strip = existing_strip(arguments.weights, place.strip + warp % N_WARPS * STRIPS + run);
-            weights[run] =
-                arguments.weights.tiles + strip_offset(strip, k_tile, arguments.weights.k_tiles) + lane * CHUNK_BYTES;
-        }
+        const int strip = existing_strip(arguments.weights, place.strip + warp % N_WARPS * STRIPS);
+        weights = arguments.weights.tiles + strip_offset(strip, k_tile, arguments.weights.k_tiles) + lane * CHUNK_BYTES;
         x = arguments.x + (place.token + row) * x_row_bytes + (i64)k * X_BYTES;
         rows_left = arguments.output.m - place.token - row;
         k_left = arguments.weights.k - k;
     }
 
     DEVICE void load_weights(const Ring &ring, int step, int stage) const {
+        const char *from = weights + (i64)step * (K_WARPS * TILE_BYTES);
+        const SharedAddress to = ring.weights(stage) + lane * CHUNK_BYTES;
 #pragma unroll
-        for (int run = 0; run < RUNS; run++) {
-            const char *from = weights[run] + (i64)step * (K_WARPS * TILE_BYTES);
-            const SharedAddress to = ring.weights(stage) + run * RUN_BYTES + lane * CHUNK_BYTES;
-#pragma unroll
-            for (int at = 0; at < RUN_BYTES; at += WARP * CHUNK_BYTES)
-                if (at + WARP * CHUNK_BYTES <= RUN_BYTES || at + lane * CHUNK_BYTES < RUN_BYTES)
-                    async_copy(to + at, from + at);
-        }
+        for (int at = 0; at < Ring::WARP_BYTES; at += WARP * CHUNK_BYTES)
+            if (at + WARP * CHUNK_BYTES <= Ring::WARP_BYTES || at + lane * CHUNK_BYTES < Ring::WARP_BYTES)
+                async_copy(to + at, from + at);
     }
 
     // K is a multiple of 8, so bytes can end half-way through a chunk. memcheck takes a copy of that half for one of
@@ -86,7 +78,7 @@ struct Loader {
 #pragma unroll
         for (int r = 0; r < TOKENS; r += ROWS_AT_ONCE, from += ROWS_AT_ONCE * x_row_bytes)
             if (r < rows_left)
-                async_copy_part(ring.x(stage) + x_chunk_offset(row + r % 8, chunk) + r / 8 * 8 * X_ROW_BYTES, from,
-                                k >= k_left ? 0 : CHUNK_BYTES);
+                async_copy_or_zeros(ring.x(stage) + x_chunk_offset(row + r % 8, chunk) + r / 8 * 8 * X_ROW_BYTES, from,
+                                    k >= k_left);
     }
 };

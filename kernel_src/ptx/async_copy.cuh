@@ -6,9 +6,9 @@ DEVICE void async_copy(SharedAddress to, const void *from) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
 }
 
-// Reads only `bytes`, from 0 to 16, and writes zeros for the rest.
-DEVICE void async_copy_part(SharedAddress to, const void *from, int bytes) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+// With `zeros` it reads nothing.
+DEVICE void async_copy_or_zeros(SharedAddress to, const void *from, bool zeros) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(zeros ? 0 : 16) : "memory");
 }
 
 DEVICE void async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -182,7 +182,7 @@ qk_status qk_kernel_source(const qk_kernel_spec *spec, const qk_target *target, 
         define(&out, "THREADS", qk_tiling_threads(&spec->tiling) * most_teams);
         define(&out, "RESIDENT_BLOCKS", resident / most_teams);
     } else {
-        define(&out, "THREADS", spec->kind == QK_KERNEL_GATHER ? QK_GATHER_THREADS : QK_HELPER_THREADS);
+        define(&out, "THREADS", QK_HELPER_THREADS);
     }
     return finish(&text, out.name, body, source);
 }

@@ -16,7 +16,7 @@ typedef enum qk_kernel_kind {
 } qk_kernel_kind;
 
 /* Threads in a block of every kernel but the matmul. Each block of the gather reads a whole row, so it has more. */
-enum { QK_HELPER_THREADS = 256, QK_GATHER_THREADS = 512, QK_KERNEL_NAME_BYTES = 160 };
+enum { QK_HELPER_THREADS = 256, QK_KERNEL_NAME_BYTES = 160 };
 
 /* Becomes "#define QK_<name> <value>", and adds the mark and the value to the kernel's name. */
 typedef struct qk_constant {

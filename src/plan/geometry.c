@@ -55,10 +55,9 @@ static int registers_needed(const qk_problem *problem, const qk_tiling *tiling) 
 
 /* With so many sums there is room only for the simpler decoders. The limits are where ptxas was seen to spill. */
 bool qk_tiling_fits_registers(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling) {
-    if (thread_sums(tiling) < (qk_uses_wgmma(tiling) ? 128 : 96)) return true;
+    if (qk_uses_wgmma(tiling) || thread_sums(tiling) < 96) return true;
     const qk_packing packing = qk_packing_of(problem);
     const bool narrow = qk_type_bits(packing.code) <= 4;
-    if (qk_uses_wgmma(tiling)) return tiling->strips == 1 || packing.tile_groups < 8 || narrow;
     const bool emulated = problem->activation == QK_E4M3 && target->capability >= 90 && target->capability < 120;
     if (tiling->scale_on_sums) return packing.tile_groups < 4 && !emulated;
     const bool tight = problem->gate || problem->activation == QK_BF16;
@@ -210,7 +209,7 @@ static const char *tiling_fault(const qk_problem *problem, const qk_tiling *tili
     if (problem->backend == (qk_uses_wgmma(tiling) ? QK_BACKEND_MMA : QK_BACKEND_WGMMA))
         return "the op has the other backend";
     if (tiling->tokens < 8 || tiling->tokens > 256 || tiling->tokens % 8) return "tokens must be 8, 16, ... or 256";
-    if (tiling->strips < 1 || tiling->strips > QK_TILE_STRIPS) return "strips must be from 1 to 4";
+    if (!is_power_of_two_up_to(tiling->strips, QK_TILE_STRIPS)) return "strips must be 1, 2 or 4";
     if (thread_sums(tiling) > 128) return "a thread has room for 128 sums";
     if (tiling->scale_on_sums ? !qk_may_scale_sums(problem) : qk_must_scale_sums(problem))
         return "the format's scales cannot be applied that way";

@@ -76,14 +76,15 @@ static qk_status describe(const qk_product *product, qk_stream stream, qk_launch
     return wgmma ? encode_x_map(op, &arguments, (CUtensorMap *)launch->arguments) : QK_OK;
 }
 
-/* With few tokens the wait for memory is all that counts, so each thread makes one trip. */
+/* With few tokens the wait for memory is all that counts, so blocks share a row and each thread makes one trip. */
 static qk_status gather(const qk_product *product, qk_stream stream) {
     const qk_op *op = product->op;
     const qk_args *args = &product->args;
     const int64_t row_bytes = op->problem.k * op->packing.x_bytes;
-    const bool few = args->m <= 32, staged = row_bytes <= op->context->target.shared_bytes;
-    const int64_t row_blocks =
-        few ? qk_ceil_div((int64_t)op->packing.k * op->packing.x_bytes / 16, QK_GATHER_THREADS) : 1;
+    const bool staged = row_bytes <= op->context->target.shared_bytes;
+    const int64_t batches =
+        qk_ceil_div((int64_t)op->packing.k * op->packing.x_bytes / 16, (int64_t)QK_GATHER_CHUNKS * QK_HELPER_THREADS);
+    const int64_t row_blocks = qk_min(batches, qk_ceil_div(INT64_C(2) * op->context->device.sm_count, args->m));
     const qk_gather_arguments arguments = {.x = args->x,
                                            .order = (const char *)args->weights + op->packing.order_at,
                                            .gathered = args->workspace,
@@ -96,7 +97,7 @@ static qk_status gather(const qk_product *product, qk_stream stream) {
                                            .expert_bytes = op->packing.expert_bytes,
                                            .m = (int)args->m};
     const qk_grid grid = {.blocks = args->m * row_blocks,
-                          .threads = QK_GATHER_THREADS,
+                          .threads = QK_HELPER_THREADS,
                           .shared_bytes = staged ? (int)row_bytes : 0,
                           .overlap = qk_overlaps(op, args->flags)};
     return qk_launch_kernel(op, op->gather, &grid, &arguments, sizeof arguments, stream);

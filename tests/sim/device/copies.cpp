@@ -57,7 +57,6 @@ void ptx::async_copy(u32 to, const void *from, u32 bytes) {
     const char *what = "async_copy";
     Thread &thread = *running;
     SharedMemory &shared = thread.block->shared;
-    if (bytes > CHUNK) fault(thread, BROKEN_RULE, "async_copy of %d bytes: it reads 0 to 16", int(bytes));
     // As for memcheck, the whole chunk must lie within its allocation unless nothing is read.
     const Transfer transfer{shared.offset_of(thread, what, to, CHUNK, CHUNK), CHUNK,
                             bytes ? access_global(what, u64(from), CHUNK, CHUNK, Access::read) : nullptr, bytes};

@@ -40,16 +40,15 @@ struct Program {
         if (lane < 8) async_copy(data + chunk * 16, in + chunk * 16);
         async_commit();
         if (makes(END_DURING_COPY)) return;
-        // The words of `in` are small, so three bytes hold one.
-        async_copy_part(data + 1024 + thread * 16, warp ? nullptr : in, warp ? 0 : 3 + slip(COPY_TOO_MUCH, 14));
+        async_copy_or_zeros(data + 1024 + thread * 16, warp ? nullptr : in, warp != 0);
         async_commit();
         if (makes(WAIT_FOR_TOO_FEW)) async_wait<2>();
         else async_wait<1>();
         if (!makes(NO_SYNC_AFTER_WAIT)) block_sync();
         const u32 word = other_warps_word();
         async_wait<0>();
-        const auto part = shared_load<Vector<u32, 2>>(data + 1024 + thread * 16);
-        put(word + part.at[0] + part.at[1] - (warp ? 0 : global_load<u32>(in)));
+        const auto part = shared_load<u32>(data + 1024 + thread * 16 + 12);
+        put(word + part - (warp ? 0 : global_load<u32>(in + 12)));
     }
 
     DEVICE void multiply_and_round() const {

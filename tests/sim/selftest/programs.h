@@ -38,7 +38,6 @@ enum { WORDS = 64, ROWS = 64, COLUMNS = 16, DEPTH = 64, SHARED_BYTES = 4096 };
     F(ZERO_DIVISOR, EXCHANGE, LAUNCH_FAILED, "a division by zero")                                                     \
     F(REGISTER_PAST_END, EXCHANGE, LAUNCH_FAILED, "an array index out of bounds")                                      \
     F(EXCHANGE_WITH_ENDED_LANE, CONVERT, LAUNCH_FAILED, "reads lane 7, which has ended")                               \
-    F(COPY_TOO_MUCH, ASYNC_COPY, LAUNCH_FAILED, "async_copy of 17 bytes")                                              \
     F(WAIT_FOR_TOO_FEW, ASYNC_COPY, LAUNCH_FAILED, "still in flight")                                                  \
     F(NO_SYNC_AFTER_WAIT, ASYNC_COPY, LAUNCH_FAILED, "races with")                                                     \
     F(END_DURING_COPY, ASYNC_COPY, LAUNCH_FAILED, "the block ends with 256 bytes of copies in flight")                 \
