@@ -1,5 +1,6 @@
 """qkiln.load and qkiln.quantize, on tiny models."""
 
+import codecs
 import copy
 import functools
 import json
@@ -140,6 +141,50 @@ def test_stacks_of_experts_stay_quantised(tmp_path, kind, stacks):
     assert expert_counts(assert_loads(original, *save_both(original, "fp8", tmp_path, stacks=stacks))) == [3, 3]
 
 
+def reordered(rounding):
+    """Stores a stack in the other order than the model's."""
+
+    def stored_transposed(stack):
+        stored, dense = rounding(stack.mT)
+        return stored, dense.mT
+
+    return stored_transposed
+
+
+def channels_last(stack):
+    stored, dense = int8_stack(stack.mT)
+    return {end: tensor.mT for end, tensor in stored.items()}, dense.mT
+
+
+def by_shape(square, other):
+    return lambda stack: (square if stack.shape[1] == stack.shape[2] else other)(stack)
+
+
+@pytest.mark.filterwarnings("ignore:expanding")
+@pytest.mark.parametrize(
+    ("kind", "width", "stacks", "exceptions"),
+    [
+        ("llama4_text", 64, reordered(int8_stack), {}),
+        ("llama4_text", 64, reordered(int8_stack), {"experts.gate_up_proj": None}),
+        ("llama4_text", 64, by_shape(reordered(int8_stack), channels_last), {}),
+        ("llama4_text", 64, reordered(WHOLE_FP8), {}),
+        ("mixtral", 32, reordered(WHOLE_FP8), {}),
+        ("mixtral", 64, reordered(channels_last), {"experts.gate_up_proj": None}),
+        ("mixtral", 64, reordered(nvfp4_stack), {}),
+        ("llama4_text", 128, nvfp4_stack, {"experts.gate_up_proj": None}),
+        ("gpt_oss", 64, int8_stack, {}),
+        ("gpt_oss", 64, WHOLE_FP8, {"experts.gate_up_proj": None}),
+    ],
+    ids=[
+        *["both signs", "scales", "two orders", "sibling", "square gate_up", "scales last", "nvfp4", "square bytes"],
+        *["scales along K", "the model's order"],
+    ],
+)
+def test_the_order_of_a_square_stack(tmp_path, kind, width, stacks, exceptions):
+    original = tiny(kind, intermediate_size=width)
+    assert_loads(original, *save_both(original, "fp8", tmp_path, exceptions, stacks))
+
+
 def test_a_stack_keeps_its_static_scale_of_x(tmp_path):
     def calibrated(stack):
         stored, dense = WHOLE_FP8(stack)
@@ -229,7 +274,57 @@ def test_what_the_model_does_not_use_is_no_obstacle(tmp_path):
     assert_loads(original, quantised, dense)
 
 
-def test_a_checkpoints_own_code_runs_only_if_trusted(tmp_path, monkeypatch):
+def change_config(folder, **changes):
+    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | changes))
+
+
+@pytest.mark.parametrize(
+    ("kind", "exceptions", "stacks"),
+    [("llama", {}, None), ("mixtral", {"self_attn": None}, WHOLE_FP8)],
+    ids=["layers", "stacks"],
+)
+def test_load_refuses_quantised_blocks_past_the_configs_last(tmp_path, kind, exceptions, stacks):
+    quantised, _ = save_both(tiny(kind, num_hidden_layers=2), "fp8", tmp_path, exceptions, stacks)
+    change_config(quantised, num_hidden_layers=1)
+    with pytest.raises(qkiln.UnsupportedError, match=r"in model\.layers\.1, but the config gives model\.layers only 1"):
+        qkiln.load(quantised)
+
+
+def test_load_warns_of_what_it_drops(tmp_path):
+    quantised, _ = save_both(tiny("llama", num_hidden_layers=2), "fp8", tmp_path, {"layers.1.": None})
+    change_config(quantised, num_hidden_layers=1)
+    extra = fp8(torch.randn(64, 64))[0]
+    change_tensors(quantised, {f"model.layers.0.mlp.shared.up_proj.{end}": tensor for end, tensor in extra.items()})
+    with pytest.warns(UserWarning, match=r"dropping model\.layers\.1 and 1 more"):
+        qkiln.load(quantised, max_tokens=1, progress=False)
+
+
+@pytest.mark.filterwarnings("error:dropping")
+@pytest.mark.parametrize("sign", ["config", "tensors", "class"])
+def test_a_last_block_for_multi_token_prediction_is_no_obstacle(tmp_path, monkeypatch, sign):
+    quantised, _ = save_both(tiny("llama", num_hidden_layers=2), "fp8", tmp_path)
+    change_config(quantised, num_hidden_layers=1, num_nextn_predict_layers=int(sign == "config"))
+    if sign == "tensors":
+        change_tensors(quantised, {"model.layers.1.eh_proj.weight": torch.zeros(64, 128).half()})
+    if sign == "class":
+        monkeypatch.setattr(transformers.LlamaForCausalLM, "_keys_to_ignore_on_load_unexpected", [r"layers\.1\."])
+    assert len(qkiln.load(quantised, max_tokens=1, progress=False).model.layers) == 1
+
+
+@pytest.mark.parametrize("file", ["config.json", "generation_config.json"])
+def test_a_byte_order_mark(tmp_path, monkeypatch, file):
+    original = tiny("llama")
+    original.generation_config.max_new_tokens = 7
+    quantised, dense = save_both(original, "gptq", tmp_path)
+    (quantised / file).write_bytes(codecs.BOM_UTF8 + (quantised / file).read_bytes())
+    monkeypatch.chdir(tmp_path)
+    model = assert_loads(original, quantised.name, dense)
+    assert (model.generation_config.max_new_tokens, model.config.name_or_path) == (7, quantised.name)
+    assert (quantised / file).read_bytes().startswith(codecs.BOM_UTF8)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_checkpoints_own_code_runs_only_if_trusted(tmp_path, monkeypatch, encoding):
     monkeypatch.setattr(transformers.dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "modules"))
     original = tiny("llama")
     quantised, dense = save_both(original, "gptq", tmp_path)
@@ -240,7 +335,7 @@ def test_a_checkpoints_own_code_runs_only_if_trusted(tmp_path, monkeypatch):
     )
     config = json.loads((quantised / "config.json").read_text()) | {"model_type": "own", "architectures": ["Own"]}
     config["auto_map"] = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Own"}
-    (quantised / "config.json").write_text(json.dumps(config))
+    (quantised / "config.json").write_text(json.dumps(config), encoding)
     with pytest.raises(qkiln.UnsupportedError, match="trust_remote_code=True"):
         qkiln.load(quantised)
     model = qkiln.load(quantised, max_tokens=6, progress=False, trust_remote_code=True)
@@ -351,6 +446,53 @@ def test_load_refuses_codes_that_it_cannot_decode(tmp_path, changes, why):
     quantised, _ = save_both(tiny("mixtral"), "fp8", tmp_path, stacks=WHOLE_FP8)
     change_tensors(quantised, changes)
     with pytest.raises(qkiln.UnsupportedError, match=why):
+        qkiln.load(quantised)
+
+
+@pytest.mark.parametrize(
+    ("kind", "method", "stacks", "bias"),
+    [
+        ("llama", "gptq", None, "model.layers.0.self_attn.v_proj.bias"),
+        ("gpt2", "fp8", None, "transformer.h.0.mlp.c_fc.bias"),
+        ("gpt_oss", "mxfp4", None, f"{STACK}_bias"),
+        ("gpt_oss", "mxfp4", None, "model.layers.0.mlp.experts.gate_up_proj_bias"),
+        ("gpt_oss", "fp8", WHOLE_FP8, f"{STACK}_bias"),
+    ],
+    ids=["linear", "Conv1D", "down", "gate_up", "scaled stack"],
+)
+def test_load_refuses_a_missing_bias(tmp_path, kind, method, stacks, bias):
+    quantised, _ = save_both(tiny(kind), method, tmp_path, stacks=stacks)
+    change_tensors(quantised, {bias: None})
+    with pytest.raises(qkiln.UnsupportedError, match=f"lacks 1 of the model's tensors: {bias}"):
+        qkiln.load(quantised)
+
+
+@pytest.mark.filterwarnings("ignore:expanding")
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype"),
+    [
+        ("model.norm.weight", [1], torch.float16),
+        ("model.embed_tokens.weight", [80, 64], torch.float16),
+        ("model.embed_tokens.weight", [80, 64], torch.float8_e4m3fn),
+        (f"{STACK}_bias", [4, 64], torch.float16),
+    ],
+    ids=["norm", "embedding", "expanded", "bias of a stack"],
+)
+def test_load_refuses_a_tensor_of_the_wrong_shape(tmp_path, name, shape, dtype):
+    quantised, _ = save_both(tiny("gpt_oss"), "gptq", tmp_path, stacks=WHOLE_FP8)
+    change_tensors(quantised, {name: torch.ones(shape).to(dtype)})
+    with pytest.raises(qkiln.UnsupportedError, match=rf"{name} is \[{shape[0]}.*\], but the config makes it"):
+        qkiln.load(quantised)
+
+
+@pytest.mark.parametrize("exceptions", [{}, {"experts": None}], ids=["quantised", "dense"])
+def test_load_refuses_experts_of_another_width(tmp_path, exceptions):
+    quantised, _ = save_both(tiny("mixtral"), "fp8", tmp_path, exceptions)
+    # The width is then transformers' default, which the C library cannot know.
+    config = json.loads((quantised / "config.json").read_text())
+    del config["intermediate_size"]
+    (quantised / "config.json").write_text(json.dumps(config))
+    with pytest.raises(qkiln.UnsupportedError, match=r"experts.* but the config makes"):
         qkiln.load(quantised)
 
 

@@ -86,6 +86,24 @@ def stack_names(module: torch.nn.Module) -> tuple[str, str]:
     return "gate_up_proj" if hasattr(module, "gate_up_proj") else "up_proj", "down_proj"
 
 
+def stack_of(module: torch.nn.Module, layer: LayerInfo) -> str:
+    """The name of the stack that one expert's layer is part of."""
+    return stack_names(module)[layer.role == "down"]
+
+
+def shape_of_stack(module: torch.nn.Module, stack: Tensor) -> tuple[int, int]:
+    """Each expert's N and K."""
+    _, n, k = stack.mT.shape if is_transposed(module) else stack.shape
+    return n, k
+
+
+def shape_of_layer(module: torch.nn.Module, layer: LayerInfo) -> tuple[int, int]:
+    stack = stack_of(module, layer)
+    n, k = shape_of_stack(module, getattr(module, stack))
+    is_half = stack == "gate_up_proj" and not layer.role.startswith("gate_up")
+    return n // 2 if is_half else n, k
+
+
 def is_partly_dense(module: Any, layers: list[LayerInfo]) -> bool:
     if not is_experts(module):
         return False

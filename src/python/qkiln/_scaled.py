@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -70,6 +70,46 @@ class Scaled:
         return values.mul_(scales).to(dtype)
 
 
+class Order(NamedTuple):
+    """Whether a stack is stored as [E,K,N], by each of two signs. None is for a sign that does not tell."""
+
+    by_shape: bool | None
+    by_scales: bool | None
+
+
+def _codes_per_element(tensors: Mapping[str, Tensor], key: str) -> int:
+    is_nvfp4 = key + _GLOBAL_SCALES in tensors and tensors[key].dtype == torch.uint8 and tensors[key].dim() == 3
+    return 2 if is_nvfp4 else 1
+
+
+def _scales_of(tensors: Mapping[str, Tensor], key: str) -> Tensor | None:
+    return next((tensors[key + end] for end in _SCALES if key + end in tensors), None)
+
+
+def order_of(tensors: Mapping[str, Tensor], key: str, n: int, k: int) -> Order:
+    """Quantisers give each output channel scales of its own, but not each input channel."""
+    shape, scales = tensors[key].shape[1:], _scales_of(tensors, key)
+    width = k // _codes_per_element(tensors, key)
+    by_shape = shape == (width, n) if n != width and shape in ((n, width), (width, n)) else None
+    if scales is None or scales.dim() != 3 or len(shape) != 2:
+        return Order(by_shape, None)
+    by_row, by_column = scales.shape[1] == shape[0], scales.shape[2] == shape[1]
+    return Order(by_shape, None if by_row == by_column else by_column)
+
+
+def is_stored_transposed(own: Order, quantised: Sequence[Order], dense: Sequence[Order], default: bool) -> bool:
+    """The lists have its block's stacks. A dense one counts least, as the quantiser may have transposed the other."""
+    do_scales_mislead = any({order.by_shape, order.by_scales} == {True, False} for order in quantised)
+    signs = [
+        own.by_shape,
+        None if do_scales_mislead else own.by_scales,
+        *(order.by_shape for order in quantised),
+        *(order.by_scales for order in quantised),
+        *(order.by_shape for order in dense),
+    ]
+    return next((sign for sign in signs if sign is not None), default)
+
+
 def _block_of(shape: Sequence[int], scales: Tensor, stated: Sequence[int]) -> tuple[int, ...]:
     """The shapes alone cannot tell the size of blocks that do not fill the last, so the config's comes first."""
     block = []
@@ -91,10 +131,11 @@ def _read(
     tensors: Mapping[str, Tensor], key: str, stated_block: Sequence[int], matrix: tuple[int, int, bool] | None
 ) -> Scaled:
     codes, ends = tensors[key], {name.removeprefix(key) for name in tensors if name.startswith((f"{key}_", f"{key}."))}
-    is_nvfp4 = _GLOBAL_SCALES in ends and codes.dtype == torch.uint8 and codes.dim() == 3
+    per_byte = _codes_per_element(tensors, key)
+    is_nvfp4 = per_byte == 2
     if unknown := sorted(ends - {*_SCALES, *_X_SCALES, "_bias", *[_GLOBAL_SCALES] * is_nvfp4}):
         raise ValueError(f"it comes with {key}{unknown[0]}")
-    scales = next((tensors[key + end] for end in _SCALES if end in ends), None)
+    scales = _scales_of(tensors, key)
     if scales is None and codes.is_floating_point():
         # A tensor may just have been cast, unless it has a scale under a name that we do not know.
         stem = key.removesuffix("weight")
@@ -103,13 +144,11 @@ def _read(
         scales = torch.ones(1, device="cpu")
     if scales is None or not scales.is_floating_point() or not (is_nvfp4 or codes.dtype in _WEIGHTS):
         raise ValueError("it is not FP8, int8 or NVFP4 with scales that are floats")
-    per_byte = 2 if is_nvfp4 else 1
     if matrix is not None:
-        n, k, prefers_transposed = matrix
-        fits, fits_transposed = codes.shape[1:] == (n, k // per_byte), codes.shape[1:] == (k // per_byte, n)
-        if not fits and not fits_transposed:
+        n, k, is_transposed = matrix
+        if codes.shape[1:] != ((k // per_byte, n) if is_transposed else (n, k // per_byte)):
             raise ValueError(f"it is {[*codes.shape]}, but the config makes each expert {n} by {k}")
-        if fits_transposed and (prefers_transposed or not fits):
+        if is_transposed:
             codes, scales, stated_block = codes.mT, scales.mT if scales.dim() == 3 else scales, stated_block[::-1]
     scales = scales.reshape([*scales.shape, *[1] * codes.dim()][: codes.dim()])
     block = _block_of([*codes.shape[:-1], codes.shape[-1] * per_byte], scales, stated_block)
@@ -123,7 +162,7 @@ def take(
 ) -> Scaled:
     """Removes a tensor and its scales.
 
-    `matrix` is for a stack: N, K, and whether to take it for [E,K,N] if its shape allows either.
+    `matrix` is for a stack: N, K, and whether it is stored as [E,K,N].
     """
     try:
         scaled = _read(tensors, key, stated_block, matrix)
