@@ -98,13 +98,15 @@ static qk_status tune_bucket(tuning *run, const subject *tuned, int64_t m) {
     qk_op *op = tuned->op;
     const qk_problem *problem = qk_op_problem(op);
     heat all = {.m = m}, finals = {.m = m};
+    qk_plan candidates[QK_MAX_CANDIDATES];
+    const int count = qk_op_candidates(op, m, candidates);
+    int max_split = 1;
+    for (int i = 0; i < count; i++) max_split = (int)qk_max(max_split, candidates[i].split);
     const int64_t top = qk_bucket_top(problem, qk_bucket_of(problem, m)); /* where the op chose its own plan */
-    const qk_plan untuned = qk_choose_plan(problem, qk_op_target(op), run->session.gpu.sm_count, top, QK_MAX_SPLIT);
+    const qk_plan untuned = qk_choose_plan(problem, qk_op_target(op), run->session.gpu.sm_count, top, max_split);
     QK_TRY(enter(run, tuned, &untuned, &finals));
     if (finals.count == 0) return QK_OK;
 
-    qk_plan candidates[QK_MAX_CANDIDATES];
-    const int count = qk_op_candidates(op, m, candidates);
     const int64_t most_m = qk_bucket_of(problem, m) == QK_BUCKETS - 1 ? QK_MAX_EXTENT : m; /* the last bucket is open */
     for (int i = 0; i < count; i++)
         if (qk_check_plan(problem, qk_op_target(op), &candidates[i], most_m) == QK_OK)

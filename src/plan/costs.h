@@ -18,6 +18,7 @@ typedef struct qk_costs {
     /* To start: a launch; more if it cannot start early; each block of an SM, stage, and KiB of unshared x in a ring.
      */
     double start, late_start, launch, stage, fill;
+    double no_room;  /* for a gather beside a block that has its SM to itself */
     double shortest; /* that any launch takes */
     /* To start again in a later wave: a block; more in a cluster; more to find its expert. */
     double block, cluster, expert;

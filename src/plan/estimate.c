@@ -35,8 +35,8 @@ static double of_card(const qk_costs *cost, const qk_demand *of) {
 
 static double starting(const qk_costs *cost, const qk_demand *of) {
     const double ring_kib = least(of->stages, of->steps) * of->teams * unshared_x_kib(cost, of);
-    return cost->start + cost->late_start * (1 - of->early) + cost->launch * of->blocks / of->sms +
-           cost->stage * of->stages + cost->fill * ring_kib * of->mean;
+    return (of->gathered && of->places == 1 ? cost->no_room : 0) + cost->start + cost->late_start * (1 - of->early) +
+           cost->launch * of->blocks / of->sms + cost->stage * of->stages + cost->fill * ring_kib * of->mean;
 }
 
 static double ending(const qk_costs *cost, const qk_demand *of) {

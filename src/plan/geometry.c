@@ -41,11 +41,12 @@ int qk_tiling_threads(const qk_tiling *tiling) {
 
 static int registers_needed(const qk_problem *problem, const qk_tiling *tiling) {
     const qk_packing packing = qk_packing_of(problem);
-    const int operands = 16 * packing.x_bytes, codes = 2 * qk_type_bits(packing.code);
+    const int operands = 16 * packing.x_bytes, codes = (int)qk_max(INT64_C(2) * qk_type_bits(packing.code), 4);
     const int groups = 4 + packing.group_bytes / 16 + (packing.scale_type == QK_LUT8 ? 16 : 0);
-    const int token_scales = problem->x_scales == QK_X_SCALES_BLOCK ? tiling->tokens * 3 / 8
-                             : packing.x_bytes == 1                 ? 16
-                                                                    : 0;
+    const int token_scales = problem->x_scales == QK_X_SCALES_BLOCK
+                                 ? tiling->tokens * 3 / 8 + (packing.tile_groups > 1 ? 8 : 0)
+                             : packing.x_bytes == 1 ? 16
+                                                    : 0;
     const int needed = thread_sums(tiling) + tiling->strips * (operands + codes + groups) + token_scales;
     if (qk_uses_wgmma(tiling)) return (int)qk_round_up(needed + 16, 8);
     /* ptxas overlaps a tile's runs of products, and each holds its scales. */

@@ -126,7 +126,10 @@ static qk_status route_for_plan(qk_product *product, const qk_plan *plan) {
     const qk_kernel_spec spec = {.kind = QK_KERNEL_MATMUL, .problem = op->problem, .tiling = plan->tiling};
     product->route.plan = *plan;
     QK_TRY(qk_kernel_for(op->context, &spec, &product->route.kernel));
-    return qk_require_route(op, &product->route, QK_MISS_COMPILE);
+    QK_TRY(qk_require_route(op, &product->route, QK_MISS_COMPILE));
+    if (qk_clusters_fit(&product->route)) return QK_OK;
+    return QK_FAIL(QK_ERR_UNSUPPORTED, "the plan needs clusters of %d blocks, and this CUDA context has room for %d",
+                   plan->split, product->route.kernel->max_cluster);
 }
 
 qk_status qk_product_load(qk_product *product, const qk_plan *plan) {

@@ -199,5 +199,11 @@ const char *qk_op_plan_kernel(const qk_op *op, const qk_plan *plan) {
 }
 
 int qk_op_candidates(const qk_op *op, int64_t m, qk_plan plans[QK_MAX_CANDIDATES]) {
-    return qk_list_candidates(&op->problem, &op->context->target, sm_count(op), m, plans);
+    const int count = qk_list_candidates(&op->problem, &op->context->target, sm_count(op), m, plans);
+    int kept = 0;
+    for (int i = 0; i < count; i++) {
+        const qk_route route = {plans[i], qk_op_find_tiling(op, &plans[i].tiling)->kernel};
+        if (!route.kernel->ready || qk_clusters_fit(&route)) plans[kept++] = plans[i];
+    }
+    return kept;
 }

@@ -15,7 +15,7 @@ typedef struct qk_route {
     qk_kernel *kernel;
 } qk_route;
 
-/* Nothing here changes after qk_op_create. */
+/* Only `makeshifts` changes after qk_op_create. */
 struct qk_op {
     qk_context *context;
     qk_problem problem;
@@ -27,6 +27,7 @@ struct qk_op {
     qk_kernel *group, *sort_chunks, *join_chunks, *combine; /* likewise */
     /* By bucket of M. The second table serves the mma loop where it is given no workspace. */
     qk_route routes[QK_BUCKETS], unsplit_routes[QK_BUCKETS];
+    _Atomic uint32_t makeshifts[QK_BUCKETS]; /* see route.c */
 };
 
 /* Floats beside each row of x; 0 where the rows have no scales of their own. */

@@ -10,4 +10,9 @@ qk_status qk_require_route(const qk_op *op, const qk_route *route, qk_miss_polic
 
 static inline bool qk_needs_finish(const qk_op *op, const qk_plan *plan) { return op->finish && plan->split > 1; }
 
+/* Whether the context has room for the route's clusters. Its kernel must be loaded. */
+static inline bool qk_clusters_fit(const qk_route *route) {
+    return !qk_uses_wgmma(&route->plan.tiling) || route->plan.split <= route->kernel->max_cluster;
+}
+
 #endif

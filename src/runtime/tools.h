@@ -13,7 +13,7 @@ const qk_target *qk_op_target(const qk_op *op);
 qk_plan qk_op_plan(const qk_op *op, int64_t m);
 /* The name of the kernel that runs a plan of the op, as in qk_op_kernel_name; NULL if it is none of the op's. */
 const char *qk_op_plan_kernel(const qk_op *op, const qk_plan *plan);
-/* qk_list_candidates, for the op's card. */
+/* qk_list_candidates, for the op's card, less those of a loaded kernel whose clusters the context has no room for. */
 int qk_op_candidates(const qk_op *op, int64_t m, qk_plan plans[QK_MAX_CANDIDATES]);
 /* qk_matmul with any plan that qk_check_plan accepts. Compiles whatever the policy is. */
 qk_status qk_matmul_with_plan(qk_op *op, const qk_plan *plan, const qk_args *args, qk_stream stream);

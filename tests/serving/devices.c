@@ -51,6 +51,9 @@ void device_with_small_clusters(void) {
         rig.sim.set(QK_SIM_MAX_CLUSTER, most);
         server *s = server_open(desc);
         expect_product(s, FEW); /* the simulator refuses a cluster that does not fit */
+        expect_product(s, FEW); /* by the plan that it remembered */
+        OK(qk_op_prepare(s->op, FEW));
+        assert_in_range(widest_split(s->op).split, 1, most);
         server_close(s);
     }
 

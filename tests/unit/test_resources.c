@@ -62,7 +62,12 @@ static const qk_format formats[] = {
     {FORMAT(UINT4, 128, F16, INT), .activation = QK_BF16, .output = QK_F32, .experts = 8},
     {FORMAT(E2M1, 32, E8M0, NONE), .activation = QK_BF16, .gate = QK_GATE_CLAMPED, .experts = 8},
     {FORMAT(E4M3, 128, F32, NONE), X8(E4M3, BLOCK), .gate = QK_GATE_SILU, .experts = 8},
-    {.layout = QK_LAYOUT_GGUF_Q4_K, .experts = 8}};
+    {.layout = QK_LAYOUT_GGUF_Q4_K, .experts = 8},
+    {FORMAT(UINT1, QK_WHOLE_ROW, F16, CONSTANT), .zero = 1},
+    {FORMAT(UINT1, 128, F16, CONSTANT), .zero = 1},
+    {FORMAT(INT1, QK_WHOLE_ROW, BF16, NONE), .activation = QK_BF16},
+    {FORMAT(LUT1, 128, F16, NONE), .experts = 8},
+    {FORMAT(UINT3, 32, F16, NONE), X8(INT8, BLOCK), .output = QK_F32, .experts = 33}};
 
 typedef struct job {
     const struct card *card;

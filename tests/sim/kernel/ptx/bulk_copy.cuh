@@ -12,8 +12,7 @@ DEVICE void bulk_copy(SharedAddress to, const void *from, u32 bytes, SharedAddre
 
 // It changes nothing, but must stay within what may be read.
 DEVICE void bulk_prefetch_to_l2(const void *from, u32 bytes) {
-    (void)global_load<Vector<u32, 4>>(from);
-    (void)global_load<Vector<u32, 4>>((const char *)from + bytes - 16);
+    (void)sim::device.global_bytes(from, bytes, 16, sim::Access::read);
 }
 
 DEVICE void tensor_copy(SharedAddress to, const void *map, int column, int row, SharedAddress barrier) {
