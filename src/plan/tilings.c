@@ -90,12 +90,19 @@ static void shrink_mma_tiling(const qk_problem *problem, const qk_target *target
     tiling->stages = (int)qk_max(1, qk_min(tiling->stages, room / qk_stage_bytes(problem, tiling)));
 }
 
+/* Two warpgroups have no room for 128 tokens' block scales beside the sums of several groups. */
+static void shrink_wgmma_tiling(const qk_problem *problem, qk_tiling *tiling) {
+    const bool crowded = problem->x_scales == QK_X_SCALES_BLOCK && qk_packing_of(problem).tile_groups > 1;
+    if (crowded && tiling->tokens == 128 && tiling->n_warps == 8) tiling->tokens = 96;
+}
+
 /* False if the tiling cannot be made to suit the problem and the target. */
 static bool adapt(const qk_problem *problem, const qk_target *target, qk_tiling *tiling) {
     const bool invariant = problem->flags & QK_OP_BATCH_INVARIANT;
     tiling->scale_on_sums = qk_must_scale_sums(problem) || (!invariant && gains_from_scaling_sums(problem, tiling));
     if (!make_room_for_table(problem, tiling)) return false;
-    if (!qk_uses_wgmma(tiling)) shrink_mma_tiling(problem, target, tiling);
+    if (qk_uses_wgmma(tiling)) shrink_wgmma_tiling(problem, tiling);
+    else shrink_mma_tiling(problem, target, tiling);
     const qk_plan simplest = {*tiling, 1, qk_uses_wgmma(tiling) ? 2 : tiling->stages, 1};
     return qk_tiling_fits_registers(problem, target, tiling) && !qk_plan_fault(problem, target, &simplest, 1);
 }
