@@ -18,7 +18,7 @@ typedef struct qk_costs {
     /* To start: a launch; more if it cannot start early; each block of an SM, stage, and KiB of unshared x in a ring.
      */
     double start, late_start, launch, stage, fill;
-    double no_room;  /* for a gather beside a block that has its SM to itself */
+    double no_room;  /* for the gather, which must wait for the last launch to end */
     double shortest; /* that any launch takes */
     /* To start again in a later wave: a block; more in a cluster; more to find its expert. */
     double block, cluster, expert;
@@ -26,6 +26,7 @@ typedef struct qk_costs {
     double decode, tensor, x_load, weight_load;
     /* What it takes a warp alone: the step, each of its strips, each strip and token, and a trip to memory. */
     double step, strip, strip_token, latency;
+    double gathered_step; /* more, behind a gather */
     /* What the whole card takes: for a megabyte of weights, for a KiB from L2, and more for one of unshared x. */
     double megabyte, l2, unshared;
     /* To end, in all and for each fragment: with several teams, with two blocks that share K, and with more. */

@@ -24,7 +24,7 @@ static double of_sm(const qk_costs *cost, const qk_demand *of) {
 
 static double alone(const qk_costs *cost, const qk_demand *of) {
     const double in_turn = cost->step + of->warp_strips * (cost->strip * of->effort + cost->strip_token * of->tokens);
-    return of->steps * slower(in_turn, cost->latency / (of->stages - 1));
+    return of->steps * (slower(in_turn, cost->latency / (of->stages - 1)) + (of->gathered ? cost->gathered_step : 0));
 }
 
 static double of_card(const qk_costs *cost, const qk_demand *of) {
@@ -35,7 +35,7 @@ static double of_card(const qk_costs *cost, const qk_demand *of) {
 
 static double starting(const qk_costs *cost, const qk_demand *of) {
     const double ring_kib = least(of->stages, of->steps) * of->teams * unshared_x_kib(cost, of);
-    return (of->gathered && of->places == 1 ? cost->no_room : 0) + cost->start + cost->late_start * (1 - of->early) +
+    return (of->shuts_out_gather ? cost->no_room : 0) + cost->start + cost->late_start * (1 - of->early) +
            cost->launch * of->blocks / of->sms + cost->stage * of->stages + cost->fill * ring_kib * of->mean;
 }
 
