@@ -65,10 +65,12 @@ static bool gains_from_scaling_sums(const qk_problem *problem, const qk_tiling *
            (groups == 1 || !qk_uses_wgmma(tiling));
 }
 
-/* A large table leaves room for two blocks only if their rings are short, and else more warps must share it. */
+/* A large table leaves room for two blocks only if their rings are short, and else more warps must share it: as teams
+ * where the op can have those. */
 static bool make_room_for_table(const qk_problem *problem, qk_tiling *tiling) {
     if (qk_table_bytes(problem) <= 16 << 10 || tiling->tokens > 16) return true;
-    if (qk_uses_wgmma(tiling)) tiling->n_warps = 8;
+    const bool has_teams = !problem->experts && !(problem->flags & QK_OP_BATCH_INVARIANT);
+    if (qk_uses_wgmma(tiling)) tiling->n_warps = has_teams ? tiling->n_warps : 8;
     else if (tiling->k_warps > 1 && tiling->tokens == 8) tiling->stages = 2;
     else if (tiling->k_warps > 1) return problem->backend == QK_BACKEND_MMA;
     return true;
@@ -123,7 +125,10 @@ int qk_list_tilings(const qk_problem *problem, const qk_target *target, qk_tilin
     for (size_t i = 0; i < QK_COUNT_OF(table) && count < QK_MAX_TILINGS; i++) {
         tilings[count] = table[i].range;
         if (problem->experts) spread_over_experts(problem->experts, &tilings[count]);
-        if (table[i].kinds & kind_of(problem) && adapt(problem, target, &tilings[count].tiling)) count++;
+        if (!(table[i].kinds & kind_of(problem)) || !adapt(problem, target, &tilings[count].tiling)) continue;
+        /* Adapting can make a tiling the same as the last. */
+        if (count == 0 || !qk_tiling_equal(&tilings[count - 1].tiling, &tilings[count].tiling)) count++;
+        else tilings[count - 1].max_m = qk_max(tilings[count - 1].max_m, tilings[count].max_m);
     }
     return count;
 }
