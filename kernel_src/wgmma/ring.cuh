@@ -114,8 +114,8 @@ struct Producer {
         for (int step = 0; step < ahead; step++) load_weights(step, step);
         const int further = smaller(arguments.pace.prefetched_steps, place.k_tiles - ahead);
 #pragma unroll
-        for (int t = 0; TOKENS <= 16 && t < BLOCK_TILES; t++)
-            if (ahead > 0 && further > 0)
+        for (int t = 0; t < BLOCK_TILES; t++)
+            if (ahead > 0 && further > 0 && TOKENS <= 16)
                 bulk_prefetch_to_l2(tiles[t] + (u32)(ahead * TILE_BYTES), further * TILE_BYTES);
         wait_for_earlier_kernels();
 #pragma unroll 1

@@ -5,7 +5,7 @@
 #include "plan/costs.h"
 #include "plan/demand.h"
 
-double qk_microseconds(const qk_costs *cost, const qk_demand *demand);
+double qk_microseconds(const qk_costs *cost, const qk_demand *of);
 
 static inline double qk_estimate(const qk_problem *problem, const qk_target *target, int sm_count, const qk_plan *plan,
                                  int64_t m) {
