@@ -29,9 +29,11 @@ mypy() {
     [ ${#typed[@]} -eq 0 ] || "$deps/venv/bin/mypy" --config-file "$root/mypy.ini" "${typed[@]}"
 }
 
+# By default the analyser explores four times as many states in a function, which takes minutes more.
 clang_tidy() {
     printf '%s\0' "$@" | xargs -0 -n 1 -P "$jobs" "$tidy" --quiet -p "$build" \
-        --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
+        --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics \
+        --extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=50000}
 }
 
 # Findings name a copy of the kernel file, with the same line numbers. A kernel is one translation unit made of

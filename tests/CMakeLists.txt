@@ -1,7 +1,7 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 include(${PROJECT_SOURCE_DIR}/cmake/Tests.cmake)
 
-# `./dev test` runs these again under each sanitizer. None compiles with the real NVRTC, which is not instrumented.
+# `./dev test` runs these under each sanitizer. None compiles with the real NVRTC, which is not instrumented.
 set(qk_sanitized_tests
   "unit.(abi|numbers|descriptions)" "cache..*" model.api
   "sim.sm_90a.(unit.calls|serving|serving.faults|serving.offline|kernel_smoke)")

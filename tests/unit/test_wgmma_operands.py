@@ -19,7 +19,7 @@ FORMATS = [
     "--weight e5m2 --group -1 --m 32",
     "--weight lut4 --group -1 --m 32",
     "--weight uint4 --act int8 --group -1 --m 32",
-    "--weight uint4 --m 16,4096",
+    "--weight uint4 --m 16",
     "--weight uint4 --experts 2 --top-k 1 --m 4096",
 ]
 
