@@ -176,9 +176,8 @@ qk_status qk_kernel_source(const qk_kernel_spec *spec, const qk_target *target, 
     char body[64];
     (void)snprintf(body, sizeof body, "#include \"%s\"\n", describe(&out, spec));
     if (spec->kind == QK_KERNEL_MATMUL) {
-        /* What an SM has room for may all be teams of one block. */
         const int resident = qk_tiling_resident_blocks(&spec->problem, target, &spec->tiling);
-        const int most_teams = qk_tiling_has_teams(&spec->tiling) ? resident : 1;
+        const int most_teams = qk_tiling_most_teams(&spec->problem, target, &spec->tiling);
         define(&out, "THREADS", qk_tiling_threads(&spec->tiling) * most_teams);
         define(&out, "RESIDENT_BLOCKS", resident / most_teams);
     } else {

@@ -15,7 +15,7 @@ typedef enum qk_kernel_kind {
     QK_KERNEL_STANDALONE /* one that does not depend on a weight format */
 } qk_kernel_kind;
 
-/* Threads in a block of every kernel but the matmul. Each block of the gather reads a whole row, so it has more. */
+/* Threads in a block of every kernel but the matmul. */
 enum { QK_HELPER_THREADS = 256, QK_KERNEL_NAME_BYTES = 160 };
 
 /* Becomes "#define QK_<name> <value>", and adds the mark and the value to the kernel's name. */

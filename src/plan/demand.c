@@ -101,7 +101,7 @@ qk_demand qk_demand_of(const qk_problem *problem, const qk_target *target, int s
                         .persistent = plan->split == 1 && qk_tiling_is_persistent(problem, tiling),
                         .experts = problem->experts > 0,
                         .gathered = problem->flags & QK_OP_ACT_ORDER};
-    spread_blocks(sm_count, qk_wave_blocks(problem, target, plan, 1), qk_uses_wgmma(tiling) ? plan->split : 1, &demand);
+    spread_blocks(sm_count, qk_sm_places(problem, target, plan), qk_uses_wgmma(tiling) ? plan->split : 1, &demand);
     demand.early = target->has_overlap && !problem->experts ? demand.room : 0;
     const int64_t left = target->shared_bytes - qk_shared_bytes(problem, plan) - QK_BLOCK_RESERVED_BYTES;
     demand.shuts_out_gather = demand.gathered && demand.places == 1 && left < problem->k * packing.x_bytes;

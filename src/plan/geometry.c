@@ -73,6 +73,10 @@ int qk_tiling_resident_blocks(const qk_problem *problem, const qk_target *target
                        qk_uses_wgmma(tiling) ? QK_MOST_WGMMA_RESIDENT : 16);
 }
 
+int qk_tiling_most_teams(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling) {
+    return qk_tiling_has_teams(tiling) ? qk_tiling_resident_blocks(problem, target, tiling) : 1;
+}
+
 bool qk_tiling_parts_in_ring(const qk_tiling *tiling) { return block_fragments(tiling) > 16; }
 
 /* 8-bit operands have no room for a scale, and Hopper adds FP8 products in fewer bits than fp32. */
@@ -116,10 +120,10 @@ int qk_shared_bytes(const qk_problem *problem, const qk_plan *plan) {
     return ring + barriers + of_teams + (qk_tiling_parts_in_ring(tiling) ? 0 : (int)cluster_parts_bytes(plan));
 }
 
-int qk_wave_blocks(const qk_problem *problem, const qk_target *target, const qk_plan *plan, int sm_count) {
+int qk_sm_places(const qk_problem *problem, const qk_target *target, const qk_plan *plan) {
     const int room =
         (target->shared_bytes + QK_BLOCK_RESERVED_BYTES) / (qk_shared_bytes(problem, plan) + QK_BLOCK_RESERVED_BYTES);
-    return sm_count * (int)qk_min(qk_tiling_resident_blocks(problem, target, &plan->tiling) / plan->teams, room);
+    return (int)qk_min(qk_tiling_resident_blocks(problem, target, &plan->tiling) / plan->teams, room);
 }
 
 int64_t qk_block_columns(const qk_problem *problem, const qk_tiling *tiling) {
@@ -228,7 +232,7 @@ const char *qk_plan_fault(const qk_problem *problem, const qk_target *target, co
     const qk_tiling *tiling = &plan->tiling;
     const char *fault = tiling_fault(problem, tiling);
     if (fault) return fault;
-    const int most_teams = qk_tiling_has_teams(tiling) ? qk_tiling_resident_blocks(problem, target, tiling) : 1;
+    const int most_teams = qk_tiling_most_teams(problem, target, tiling);
     if (plan->teams < 1 || plan->teams > most_teams) return "the tiling has no room for that many k_warps";
     if (plan->split < 1 || plan->split > QK_MAX_SPLIT || plan->split * plan->teams > qk_packing_of(problem).k_tiles)
         return "split must be from 1 to 8, with a tile of K for each part";

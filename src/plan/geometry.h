@@ -19,6 +19,8 @@ int qk_tiling_threads(const qk_tiling *tiling);
 bool qk_tiling_fits_registers(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling);
 /* Blocks of one team that an SM's registers and threads must have room for; the compiler is held to it. */
 int qk_tiling_resident_blocks(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling);
+/* What an SM has room for may all be teams of one block. */
+int qk_tiling_most_teams(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling);
 /* Whether a cluster's partial sums overwrite the ring, rather than have memory of their own. */
 bool qk_tiling_parts_in_ring(const qk_tiling *tiling);
 
@@ -30,8 +32,8 @@ int qk_table_bytes(const qk_problem *problem);
 int qk_stage_bytes(const qk_problem *problem, const qk_tiling *tiling);
 int qk_shared_bytes(const qk_problem *problem, const qk_plan *plan);
 
-/* Blocks that the card holds at once. */
-int qk_wave_blocks(const qk_problem *problem, const qk_target *target, const qk_plan *plan, int sm_count);
+/* Blocks that one SM holds at once. */
+int qk_sm_places(const qk_problem *problem, const qk_target *target, const qk_plan *plan);
 
 /* Blocks along N, along M, and in all. With experts, that is the most that any routing needs. */
 int64_t qk_block_columns(const qk_problem *problem, const qk_tiling *tiling);

@@ -9,7 +9,7 @@
 enum { LONG_STEPS = 24, SHORT_STEPS = 8, MOST_PREFETCHED_STRIP_BYTES = 4608 };
 
 qk_pace qk_pace_of(const qk_problem *problem, const qk_target *target, const qk_plan *plan, int sm_count) {
-    const int places = qk_wave_blocks(problem, target, plan, 1);
+    const int places = qk_sm_places(problem, target, plan);
     /* A next kernel that starts before three quarters crowds its blocks onto the SMs that happen to be free. */
     qk_pace pace = {.early_blocks = places * sm_count, .early_steps = (int)qk_min(plan->stages, 4), .eighths = 6};
     if (plan->tiling.tokens > 16) { /* these are not limited by memory */
