@@ -3,12 +3,7 @@
 #define QK_CLI_WARM_OPS_H
 
 #include "cli/checkpoint.h"
-
-/* No two are the same. Start from all zeros, and free `items` after a failure too. */
-typedef struct qk_cli_ops {
-    qk_problem *items;
-    size_t count;
-} qk_cli_ops;
+#include "cli/op_list.h"
 
 qk_status qk_cli_list_ops(const qk_cli *cli, qk_cli_ops *ops);
 
