@@ -1,5 +1,6 @@
 """Tiny models, saved both as quantised checkpoints and as the same weights expanded."""
 
+import functools
 import json
 import re
 import shutil
@@ -68,6 +69,9 @@ def fp8_stack(stack, block=(48, 32), end="_scale_inv"):
     spread = scales.repeat_interleave(block[0], 1).repeat_interleave(block[1], 2)[:, : stack.shape[1], : stack.shape[2]]
     codes = (stack / spread).to(torch.float8_e4m3fn)
     return {"": codes, end: scales.flatten() if counts == [1, 1] else scales}, codes.float() * spread
+
+
+WHOLE_FP8 = functools.partial(fp8_stack, block=(1000, 1000), end="_weight_scale")
 
 
 def int8_stack(stack):
@@ -160,6 +164,10 @@ def save_both(model, method, folder, exceptions=None, stacks=None, **settings):
     config["quantization_config"] = {"quant_method": method, **SETTINGS.get(method, {}), **settings}
     (quantised / "config.json").write_text(json.dumps(config))
     return quantised, dense
+
+
+def change_config(folder, **changes):
+    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | changes))
 
 
 def change_tensors(folder, changes):
