@@ -1,4 +1,5 @@
-#define DEVICE SIM_INLINE
+// Forcing it would double the time of a compile.
+#define DEVICE inline
 
 #define SIM_QUOTE(name) #name
 #define SIM_NAME(name) SIM_QUOTE(name)
