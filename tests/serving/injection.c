@@ -25,7 +25,7 @@ static void *noted(void *block) {
     return block;
 }
 
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker chooses these names
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names
 #define WRAP(result, name, ...)                                                                                        \
     result __real_##name(__VA_ARGS__);                                                                                 \
     result __wrap_##name(__VA_ARGS__);                                                                                 \
@@ -45,7 +45,7 @@ WRAP(void, free, void *block) {
     if (block) replace_live(block, NULL);
     __real_free(block);
 }
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+// NOLINTEND(bugprone-reserved-identifier)
 
 /* ---- A run ---- */
 
