@@ -12,8 +12,8 @@
 /* The child's descriptor for its output. Ours are all higher, so that no dup2 overwrites another's source. */
 enum { OBJECT_DESCRIPTOR = 3 };
 
-/* Part of the binary format's hash, as is all of this folder. */
-static const char *const COMMAND[] = {QK_SIM_CXX, "-std=c++17", "-O1", "-w", "-pipe", "-nostdinc", "-nostdlib",
+/* Part of the binary format's hash, as is all of this folder. -O1 compiles for longer, and -O0 runs for longer. */
+static const char *const COMMAND[] = {QK_SIM_CXX, "-std=c++17", "-Og", "-w", "-pipe", "-nostdinc", "-nostdlib",
                                       "-shared", "-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-rtti",
                                       "-fno-threadsafe-statics", "-fno-stack-protector", "-fno-strict-aliasing",
                                       "-fno-asynchronous-unwind-tables", "-ffp-contract=off",
