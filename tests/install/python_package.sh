@@ -15,6 +15,9 @@ git init -q source
 git --git-dir=source/.git --work-tree="$root" add --all
 git -C source -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false commit -qm test
 git -C source checkout -q .
+# pip keeps the wheel that it builds for a named commit, so the library is compiled once.
+repository=git+file://$work/source@$(git -C source rev-parse HEAD)
+export PIP_CACHE_DIR=$work/pip
 
 # check ENVIRONMENT: its tool compiles with its own NVRTC, and then finds that in the cache.
 check() {
@@ -32,13 +35,13 @@ EOF
 }
 
 python3 -m venv from-wheel
-from-wheel/bin/pip wheel --no-deps --wheel-dir dist ./source
-from-wheel/bin/pip install "$(echo dist/qkiln-*.whl)[cu13]" pytest
+from-wheel/bin/pip wheel --no-deps --wheel-dir dist "$repository"
+from-wheel/bin/pip install --no-compile "$(echo dist/qkiln-*.whl)[cu13]" pytest
 check from-wheel
 from-wheel/bin/pytest -q -p no:cacheprovider source/tests/python/test_binding.py
 
 python3 -m venv from-git
-from-git/bin/pip install "git+file://$work/source" "nvidia-cuda-nvrtc==13.*"
+from-git/bin/pip install "$repository" "nvidia-cuda-nvrtc==13.*"
 check from-git
 
 # PyPI's PyTorch brings 3 GB of CUDA. These are the oldest Python and PyTorch that the package claims.
