@@ -20,7 +20,8 @@ add_compile_definitions(_GNU_SOURCE=1)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow $<$<BOOL:${QKILN_WERROR}>:-Werror>
   "$<$<COMPILE_LANGUAGE:C>:-Wconversion;-Wstrict-prototypes;-Wmissing-prototypes>")
 if(QKILN_SANITIZE)
-  add_compile_options(-fsanitize=${QKILN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  # Instrumented code is slow to optimise, and a report needs only lines.
+  add_compile_options(-fsanitize=${QKILN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1)
   add_link_options(-fsanitize=${QKILN_SANITIZE})
 endif()
 

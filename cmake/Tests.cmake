@@ -27,6 +27,9 @@ endfunction()
 # qk_sim_test(NAME ARCH COMMAND...) runs on the simulator, posing as ARCH.
 function(qk_sim_test name arch)
   set(sim ${PROJECT_BINARY_DIR}/sim)
+  if(QKILN_SIMULATOR)
+    set(sim ${QKILN_SIMULATOR})
+  endif()
   add_test(NAME sim.${arch}.${name} COMMAND ${ARGN})
   set_tests_properties(sim.${arch}.${name} PROPERTIES LABELS sim TIMEOUT 900 ENVIRONMENT
     "QKILN_CUDA_LIB=${sim}/libcuda.so.1;QKILN_NVRTC_LIB=${sim}/libnvrtc.so;QKILN_SIM_ARCH=${arch};QKILN_CACHE=${sim}/kernels.db")

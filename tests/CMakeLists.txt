@@ -5,12 +5,19 @@ include(${PROJECT_SOURCE_DIR}/cmake/Tests.cmake)
 set(qk_sanitized_tests
   "unit.(abi|numbers|descriptions)" "cache..*" model.api
   "sim.sm_90a.(unit.calls|serving|serving.faults|serving.offline|kernel_smoke)")
-# These have one thread and take long.
+# These run one thread at a time, and take long.
 if(NOT QKILN_SANITIZE STREQUAL thread)
-  list(APPEND qk_sanitized_tests unit.plans cli.checkpoints cli.bad_checkpoints)
+  list(APPEND qk_sanitized_tests unit.plans cli.checkpoints cli.bad_checkpoints
+    "sim.sm_90a.serving.(cycles|allocations)")
 endif()
 add_custom_target(sanitized_tests)
-add_dependencies(sanitized_tests qkiln_sim qkiln_tool)
+add_dependencies(sanitized_tests qkiln_tool)
+
+# The simulator is never instrumented, so one serves every build.
+set(QKILN_SIMULATOR "" CACHE PATH "Another build's sim folder, whose simulator and kernels the tests then use")
+if(NOT QKILN_SIMULATOR)
+  add_dependencies(sanitized_tests qkiln_sim)
+endif()
 
 add_subdirectory(sim)
 add_subdirectory(unit)
