@@ -70,14 +70,17 @@ void issue_mma(MmaOperands operands) {
 #define WIDE_VECTORS
 #endif
 
+// Left to itself, GCC makes its vectors along k, and spends its time shuffling them.
 WIDE_VECTORS void Tile::multiply_exactly() {
-    for (u32 column = 0; column < COLUMNS; column++) {
-        double totals[ROWS];
-        memcpy(totals, sums[column], sizeof totals);
-#pragma GCC unroll 1
-        for (u32 k = 0; k < WORDS * per_word; k++)
-            for (u32 row = 0; row < ROWS; row++) totals[row] += a[k][row] * b[column][k];
-        memcpy(sums[column], totals, sizeof totals);
+    using FourRows = double __attribute__((vector_size(4 * sizeof(double))));
+    for (size_t row = 0; row < ROWS; row += 4) {
+        FourRows totals[COLUMNS], weights;
+        for (u32 column = 0; column < COLUMNS; column++) memcpy(&totals[column], &sums[column][row], sizeof weights);
+        for (u32 k = 0; k < WORDS * per_word; k++) {
+            memcpy(&weights, &a[k][row], sizeof weights);
+            for (u32 column = 0; column < COLUMNS; column++) totals[column] += weights * b[column][k];
+        }
+        for (u32 column = 0; column < COLUMNS; column++) memcpy(&sums[column][row], &totals[column], sizeof weights);
     }
 }
 
