@@ -56,12 +56,15 @@ typedef struct qk_grid_order {
     int tile_tokens; /* without experts; for the wgmma loop an even share of M, which it loads sooner */
 } qk_grid_order;
 
+enum { QK_MOST_PREFETCHING_TOKENS = 32 }; /* higher tiles are not limited by memory */
+
 /* How a launch overlaps its neighbours. It changes no result. */
 typedef struct qk_pace {
     int early_blocks; /* the first blocks, which may start before earlier kernels end */
     /* In the wgmma loop such a block loads so many steps of weights before it waits, and brings more into L2. */
     int early_steps, prefetched_steps;
-    int eighths; /* of that loop's steps have been asked for when the next kernel may start */
+    int window_bytes; /* of those, that are on their way at once for each 64 channels; a multiple of 16 */
+    int eighths;      /* of that loop's steps have been asked for when the next kernel may start */
 } qk_pace;
 
 typedef struct qk_matmul_arguments {

@@ -2,6 +2,8 @@
 #pragma once
 #include "ptx/thread.cuh"
 
+constexpr u32 MOST_ARRIVALS = (1 << 20) - 1;
+
 DEVICE void barrier_init(SharedAddress barrier, u32 arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
@@ -24,4 +26,14 @@ DEVICE void barrier_wait(SharedAddress barrier, u32 parity) {
                  "@!done bra again;}" ::"r"(barrier),
                  "r"(parity)
                  : "memory");
+}
+
+// Whether barrier_wait would return at once.
+DEVICE bool barrier_has_passed(SharedAddress barrier, u32 parity) {
+    u32 passed;
+    asm volatile("{.reg .pred done; mbarrier.test_wait.parity.shared::cta.b64 done, [%1], %2; selp.b32 %0, 1, 0, done;}"
+                 : "=r"(passed)
+                 : "r"(barrier), "r"(parity)
+                 : "memory");
+    return passed;
 }

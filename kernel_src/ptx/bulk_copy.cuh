@@ -1,6 +1,6 @@
 // Hopper's copy engine. Each copy counts its bytes off an mbarrier.
 #pragma once
-#include "ptx/memory.cuh"
+#include "ptx/thread.cuh"
 
 // True for one lane of a whole warp, always the same. Behind `lane == 0` the compiler would wrap each copy in a loop.
 DEVICE bool is_elected() {
@@ -26,8 +26,8 @@ DEVICE void bulk_copy(SharedAddress to, const void *from, u32 bytes, SharedAddre
 }
 
 // Likewise aligned.
-DEVICE void bulk_prefetch_to_l2(const void *from, u32 bytes) {
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+DEVICE void bulk_prefetch_to_l2(const void *from, u32 bytes, u64 policy) {
+    asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(from), "r"(bytes), "l"(policy));
 }
 
 // One box of a 2-D tensor map that lies in the kernel's arguments. What is outside the tensor reads as zeros.

@@ -25,4 +25,7 @@ DEVICE void global_store_if(bool wanted, void *to, u32 value) { STORE_IF("b32 [%
 DEVICE void global_store_if(bool wanted, void *to, Vector<u32, 2> value) {
     STORE_IF("v2.b32 [%1], {%2, %3}", "r"(value.at[0]), "r"(value.at[1]));
 }
+DEVICE void global_store_if(bool wanted, void *to, Vector<u32, 4> value) {
+    STORE_IF("v4.b32 [%1], {%2, %3, %4, %5}", "r"(value.at[0]), "r"(value.at[1]), "r"(value.at[2]), "r"(value.at[3]));
+}
 #undef STORE_IF

@@ -2,11 +2,6 @@
 #pragma once
 #include "ptx/thread.cuh"
 
-// Keeps the compiler from moving a register's writes or reads across a wgmma fence or wait.
-DEVICE void pin(u32 &value) { asm volatile("" : "+r"(value)::"memory"); }
-DEVICE void pin(int &value) { asm volatile("" : "+r"(value)::"memory"); }
-DEVICE void pin(float &value) { asm volatile("" : "+f"(value)::"memory"); }
-
 // Must stand between a write to a register and the wgmma that reads it.
 DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

@@ -17,7 +17,9 @@ struct ClusterSum {
     DEVICE ClusterSum(const Ring &ring, int teams, qk_divisor blocks)
         : arrived(ring.parts_arrived()),
           parts(IN_RING ? ring.start : ring.end() + (teams - 1) * BLOCK_FRAGMENTS * FRAGMENT_BYTES), ranks(blocks),
-          split((int)blocks.value), rank((int)(block_index() - quotient(block_index(), blocks) * blocks.value)) {}
+          split((int)blocks.value), rank((int)(block_index() - quotient(block_index(), blocks) * blocks.value)) {
+        if constexpr (TOKENS <= 64) pin(rank); // or it is worked out again while the next kernel waits
+    }
 
     DEVICE bool swaps_halves() const { return FRAGMENTS % 2 == 0 && split == 2; }
 
@@ -27,15 +29,25 @@ struct ClusterSum {
         barrier_arrive_expecting(arrived, (swaps_halves() ? BLOCK_FRAGMENTS / 2 : dealt * split) * FRAGMENT_BYTES);
     }
 
-    // Every warp calls start, and at its end join or store. All arrive at the same one of the two: under memcheck a
-    // warp stops at its arrival until its block's others come, so a producer that arrived early would never load.
+    // Every warp calls start, meet, and at its end join or store. All arrive at the same one of those: under memcheck
+    // a warp stops at its arrival until its block's others come, so a producer that arrived early would never load.
     DEVICE void start() const {
         if (split > 1 && !IN_RING) cluster_arrive();
     }
 
+    DEVICE void meet() const {
+        if (split > 1 && !IN_RING) cluster_wait();
+    }
+
     DEVICE void join() const {
         if (split > 1 && IN_RING) cluster_arrive();
-        if (split > 1) cluster_wait();
+        if (split > 1 && IN_RING) cluster_wait();
+    }
+
+    // For a warp that has no sums.
+    DEVICE void stand_by() const {
+        meet();
+        join();
     }
 
     DEVICE void send(SharedAddress to, int owner, const Fragment &part) const {

@@ -4,9 +4,6 @@
 #include "sums.cuh"
 #include "wgmma/ring.cuh"
 
-// K-major rows of 128 bytes, swizzled, with 1024 bytes from one group of 8 rows to the next.
-DEVICE u64 x_descriptor(SharedAddress slab) { return 1ULL << 62 | 64ULL << 32 | 1ULL << 16 | (slab >> 4 & 0x3fff); }
-
 // Among the block's strips. A warpgroup's four warps must share a tile.
 DEVICE int strip_of(int warp, int s) { return (warp / 4 * STRIPS + s) * QK_TILE_STRIPS + warp % 4; }
 
@@ -18,7 +15,7 @@ struct Consumer {
     RingPosition &at;
     int warp, lane; // the warp counts within its team
 
-    int previous_stage = -1;
+    SharedAddress to_release = ring.spare();
     Strip strips[STRIPS] = {};
     TokenScales token_scales = {};
     u32 operands[TILE_STEPS][STRIPS][4] = {};
@@ -37,12 +34,11 @@ struct Consumer {
 
     // The product of step `fresh` replaces what `into` held.
     template <int COUNT, class Sums> DEVICE void start_steps(int first, int fresh, Sums &into) {
-        const u64 x = x_descriptor(ring.x(0)) + (u64)(u32)at.stage * (X_TILE_BYTES / 16);
         wgmma_fence();
 #pragma unroll
         for (int i = 0; i < COUNT * STRIPS; i++) {
             const int step = first + i / STRIPS, s = i % STRIPS;
-            const u64 x_step = x + (step / 4 * SLAB_BYTES + step % 4 * 32) / 16;
+            const u64 x_step = at.descriptor + (step / 4 * SLAB_BYTES + step % 4 * 32) / 16;
             if (step == fresh) wgmma<ACTIVATION, false>(into[s], operands[step][s], x_step);
             else wgmma<ACTIVATION, true>(into[s], operands[step][s], x_step);
         }
@@ -57,29 +53,29 @@ struct Consumer {
 
     // Once the last wgmma that read the stage has ended.
     DEVICE void release_previous() const {
-        if (lane == 0 && previous_stage >= 0) barrier_arrive(ring.empty(previous_stage));
+        if (lane == 0) barrier_arrive(to_release);
     }
 
     DEVICE void open_tile(int k_tile) {
-        barrier_wait(ring.full(at.stage), at.parity);
+        barrier_wait(at.full, at.parity);
 #pragma unroll
         for (int s = 0; s < STRIPS; s++)
-            strips[s].read(arguments.weights, ring.weights(at.stage) + strip_of(warp, s) * STRIP_BYTES, k_tile);
+            strips[s].read(arguments.weights, at.weights + strip_of(warp, s) * STRIP_BYTES, k_tile);
     }
 
-    DEVICE void close_tile() {
-        previous_stage = at.stage;
-        at.advance(ring.stages);
+    // False after the last.
+    DEVICE bool close_tile() {
+        to_release = at.empty();
+        return at.advance(ring);
     }
 
     // Decodes a quarter of a tile while two others are multiplied.
     template <class Sums> DEVICE void add_tiles(Sums &into) {
         constexpr int QUARTER = TILE_STEPS / 4;
-        // Never true. ptxas serialises the wgmmas of teams unless it knows that, and those of several heights if it
-        // does.
-        if (QK_TEAMS && place.k_tiles < 1) __builtin_unreachable();
+        // There is always a tile, but ptxas serialises the wgmmas of several heights if it knows that.
+        bool more = !EXPERTS || place.k_tiles > 0;
 #pragma unroll 1
-        for (int k_tile = place.k_tile; k_tile < place.k_tile + place.k_tiles; k_tile++) {
+        for (int k_tile = place.k_tile; more; k_tile++) {
             open_tile(k_tile);
 #pragma unroll
             for (int quarter = 0; quarter < 4; quarter++) {
@@ -88,7 +84,7 @@ struct Consumer {
                 wgmma_wait<2>();
                 if (quarter == 1) release_previous();
             }
-            close_tile();
+            more = close_tile();
         }
         finish_steps(into);
     }
@@ -135,9 +131,8 @@ struct Consumer {
                 if (run > 0) decode_steps<AT_ONCE>(run * RUN);
                 start_run(run, k_tile, sums);
             }
-            close_tile();
-            if (++k_tile == place.k_tile + place.k_tiles) break;
-            open_tile(k_tile);
+            if (!close_tile()) break;
+            open_tile(++k_tile);
             decode_steps<AT_ONCE>(0);
         }
         finish_steps(products);
@@ -149,6 +144,8 @@ struct Consumer {
     template <int COUNT> DEVICE void multiply(Fragment (&totals)[STRIPS][COUNT]) {
         Sum sums[STRIPS][4 * COUNT] = {};
         token_scales.read_for_rows<true>(arguments, place.token, lane);
+        if constexpr (QK_PERSISTENT) at.agree_on_stage(ring);
+        at.set_steps(ring, place.k_tiles);
         if constexpr (SUM_RUNS > 0) add_scaled_tiles(sums);
         else add_tiles(sums);
         if constexpr (QK_PERSISTENT) release_previous();

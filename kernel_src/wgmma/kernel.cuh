@@ -1,10 +1,13 @@
-// The matmul on Hopper: consumer warps, and after them a warp for each team, of which one thread feeds it.
+// The matmul on Hopper: consumer warps, and after them a warp for each team, which feeds it.
 #pragma once
 #include "wgmma/cluster_sum.cuh"
 #include "wgmma/consumer.cuh"
+#include "wgmma/prefetcher.cuh"
 
 // In the largest tiles, consumers borrow the registers of a whole producer warpgroup.
 constexpr bool BORROW_REGISTERS = QK_BORROW_REGISTERS;
+// A producer works out its first addresses while the consumers set up the barriers, unless it has other waits first.
+constexpr bool PRODUCER_WAITS_LATE = !EXPERTS && !BORROW_REGISTERS;
 
 // What stays the same from one of a block's places to the next.
 struct Block {
@@ -12,28 +15,32 @@ struct Block {
     const int warp, lane, teams, consumers, team;
     const Ring ring;
     const ClusterSum cluster;
-    RingPosition at = {};
+    RingPosition at{ring};
+    Prefetcher prefetcher;
     bool started = false;
 
     DEVICE explicit Block(const qk_matmul_arguments &arguments)
-        : x_map(arguments.x_map), warp(warp_uniform(thread_index() / WARP) & 31), lane(thread_index() & (WARP - 1)),
-          teams(QK_TEAMS ? (int)arguments.teams.value : 1), consumers(teams * N_WARPS),
-          team(!QK_TEAMS          ? 0
-               : warp < consumers ? warp / N_WARPS
-                                  : warp - consumers),
+        : x_map(arguments.x_map), warp(warp_uniform((u32)thread_index() / WARP) & 31),
+          lane(thread_index() & (WARP - 1)), teams(QK_TEAMS ? (int)arguments.teams.value : 1),
+          consumers(teams * N_WARPS), team(!QK_TEAMS          ? 0
+                                           : warp < consumers ? warp / N_WARPS
+                                                              : warp - consumers),
           ring(arguments.stages, team, teams), cluster(ring, teams, arguments.order.split) {}
 
     DEVICE bool is_producer() const { return warp == consumers + team; }
 
     DEVICE void init_barriers() const {
-        if (is_producer()) {
-            if (lane == 0) tensor_map_prefetch(x_map);
-            ring.init_barriers(lane);
-            if (lane == 0 && team == 0) ring.init_common_barriers(teams);
-            if (lane == 0 && team == 0 && cluster.split > 1) cluster.init_barrier();
-            barrier_publish();
-        }
-        block_sync();
+        if (warp >= consumers || !is_elected()) return;
+        ring.init_barriers(warp % N_WARPS);
+        if (PREFETCHES && warp % N_WARPS == Prefetcher::CONSUMER) barrier_init(ring.probe_arrived(), 1);
+        if (warp == N_WARPS - 2 && cluster.split > 1) cluster.init_barrier();
+        if (warp == N_WARPS - 1) ring.init_common_barriers(teams);
+        barrier_publish();
+    }
+
+    DEVICE void wait_for_barriers() const {
+        block_sync_from_anywhere();
+        if (warp == 0 && is_elected()) tensor_map_prefetch(x_map);
         cluster.start();
     }
 
@@ -52,11 +59,9 @@ struct Block {
         // The consumers need these for their first step, and are still some steps short of this place.
         if (QK_PERSISTENT && BOOSTED && started && lane < BLOCK_STRIPS)
             prefetch_row_factors(arguments.weights, existing_strip(arguments.weights, place.strip + lane));
-        if (is_elected()) {
-            const Producer producer(arguments, place, ring, x_map);
-            producer.load_from(started ? 0 : producer.start(at), at);
-        }
-        warp_sync();
+        Producer producer = {arguments, place, ring, x_map};
+        if (PRODUCER_WAITS_LATE && !started) wait_for_barriers();
+        producer.load_from(started ? 0 : producer.start(at), at);
     }
 
     // The first team fills it, so that no producer need wait.
@@ -66,6 +71,15 @@ struct Block {
             barrier_arrive(ring.table_filled());
         }
         barrier_wait(ring.table_filled(), 0);
+    }
+
+    // What a consumer does once, before it may read x.
+    DEVICE void prepare_and_wait(const qk_matmul_arguments &arguments, const BlockPlace &place) {
+        if constexpr (TABLE_BYTES > 0) prepare_table(arguments.weights);
+        cluster.meet();
+        if (PREFETCHES && warp % N_WARPS == Prefetcher::CONSUMER && starts_early(arguments))
+            prefetcher.run(arguments, place, ring);
+        wait_for_earlier_kernels();
     }
 
     // Leaves the block's totals with its first team.
@@ -95,7 +109,8 @@ struct Block {
             if (output.m - consumer.place.token > HEIGHT || cluster.split > 1)
                 return multiply_and_store<smaller(2 * HEIGHT, TOKENS)>(consumer, pairs);
         }
-        const int token = consumer.place.lane_token(lane);
+        int token = consumer.place.lane_token(lane);
+        if constexpr (TOKENS <= 64) pin(token); // or the block's place is worked out again while the next kernel waits
         Fragment totals[STRIPS][HEIGHT / 8];
         consumer.multiply(totals);
         if constexpr (HEIGHT == TOKENS) {
@@ -109,13 +124,13 @@ struct Block {
 
     DEVICE void consume(const qk_matmul_arguments &arguments, const BlockPlace &place) {
         Consumer consumer = {arguments, place, ring, at, QK_TEAMS ? warp % N_WARPS : warp, lane};
+        const int opaque_lane = from_lane(lane, lane); // or every step would work out its addresses from the start
 #pragma unroll
         for (int s = 0; s < STRIPS; s++) {
             const int strip = existing_strip(arguments.weights, place.strip + strip_of(consumer.warp, s));
-            consumer.strips[s].start(arguments.weights, strip, lane, place.k_tile);
+            consumer.strips[s].start(arguments.weights, strip, opaque_lane, place.k_tile);
         }
-        if (TABLE_BYTES > 0 && !started) prepare_table(arguments.weights);
-        if (!started) wait_for_earlier_kernels();
+        if (!started) prepare_and_wait(arguments, place);
         OutputPair pairs[STRIPS];
 #pragma unroll
         for (int s = 0; s < STRIPS; s++)
@@ -127,16 +142,19 @@ struct Block {
 KERNEL(qk_matmul_arguments, QK_THREADS, QK_RESIDENT_BLOCKS) {
     Block block(arguments);
     block.init_barriers();
+    warp_sync();
+    if (!PRODUCER_WAITS_LATE || !block.is_producer()) block.wait_for_barriers();
     if (block.warp >= block.consumers) {
         if constexpr (BORROW_REGISTERS) registers_shrink<40>();
         if (block.is_producer())
             block.for_each_place(
                 arguments, [&](const qk_matmul_arguments &own, const BlockPlace &place) { block.produce(own, place); });
-        block.cluster.join();
+        block.cluster.stand_by();
     } else {
         if constexpr (BORROW_REGISTERS) registers_grow<232>();
         block.for_each_place(
             arguments, [&](const qk_matmul_arguments &own, const BlockPlace &place) { block.consume(own, place); });
-        if (EXPERTS && !block.started) block.cluster.join();
+        if (EXPERTS && !block.started) block.cluster.stand_by();
+        block.prefetcher.finish(block.ring);
     }
 }

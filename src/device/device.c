@@ -60,6 +60,10 @@ qk_status qk_device_load(const qk_device *device, const void *binary, const char
     return status;
 }
 
+qk_status qk_device_keep_shared(const qk_device *device, CUfunction function) {
+    return QK_CUDA(device->driver, FuncSetAttribute, function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100);
+}
+
 void qk_device_unload(const qk_device *device, const qk_loaded_kernel *kernel) {
     if (kernel->library && !qk_device_forked(device)) device->driver->LibraryUnload(kernel->library);
 }

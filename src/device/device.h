@@ -28,6 +28,8 @@ typedef struct qk_loaded_kernel {
 /* Leaves nothing for the first launch to do. It waits for every running kernel. */
 qk_status qk_device_load(const qk_device *device, const void *binary, const char *name, int shared_bytes,
                          qk_loaded_kernel *kernel);
+/* Asks that an SM which runs the kernel keeps all its shared memory, and so stays open to kernels that need it. */
+qk_status qk_device_keep_shared(const qk_device *device, CUfunction function);
 void qk_device_unload(const qk_device *device, const qk_loaded_kernel *kernel);
 /* The largest cluster of such blocks, up to `most`, that the context has SMs for. */
 qk_status qk_device_max_cluster(const qk_device *device, CUfunction function, int threads, int shared_bytes, int most,

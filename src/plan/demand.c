@@ -104,6 +104,6 @@ qk_demand qk_demand_of(const qk_problem *problem, const qk_target *target, int s
     spread_blocks(sm_count, qk_sm_places(problem, target, plan), qk_uses_wgmma(tiling) ? plan->split : 1, &demand);
     demand.early = target->has_overlap && !problem->experts ? demand.room : 0;
     const int64_t left = target->shared_bytes - qk_shared_bytes(problem, plan) - QK_BLOCK_RESERVED_BYTES;
-    demand.shuts_out_gather = demand.gathered && demand.places == 1 && left < problem->k * packing.x_bytes;
+    demand.shuts_out_gather = demand.gathered && demand.places == 1 && left < qk_gather_shared_bytes(problem);
     return demand;
 }

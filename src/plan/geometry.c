@@ -115,7 +115,7 @@ int qk_shared_bytes(const qk_problem *problem, const qk_plan *plan) {
         const int parts = tiling->k_warps > 1 ? tiling->k_warps * block_fragments(tiling) * FRAGMENT_BYTES : 0;
         return (int)qk_max(ring, parts);
     }
-    const int barriers = (plan->teams * plan->stages + 2) * 16;
+    const int barriers = (plan->teams * (plan->stages + 2) + 2) * 16;
     const int of_teams = (plan->teams - 1) * block_fragments(tiling) * FRAGMENT_BYTES;
     return ring + barriers + of_teams + (qk_tiling_parts_in_ring(tiling) ? 0 : (int)cluster_parts_bytes(plan));
 }
@@ -185,6 +185,11 @@ int qk_box_tokens(const qk_problem *problem, const qk_tiling *tiling, int64_t m)
 
 static int64_t partial_sums_bytes(const qk_problem *problem, int split, int64_t m) {
     return qk_min(m, MAX_WORKSPACE_BYTES) * qk_round_up(problem->n, QK_TILE_N) * split * (int64_t)sizeof(float);
+}
+
+/* A row of x, after 16 bytes of zeros. */
+int64_t qk_gather_shared_bytes(const qk_problem *problem) {
+    return 16 + problem->k * (int64_t)qk_type_bytes(problem->activation);
 }
 
 size_t qk_gathered_bytes(const qk_problem *problem, int64_t m) {

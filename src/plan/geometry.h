@@ -49,6 +49,9 @@ qk_divisor qk_divisor_of(int64_t value);
 /* Rows of x that the wgmma loop copies at once. With experts it is a power of two. */
 int qk_box_tokens(const qk_problem *problem, const qk_tiling *tiling, int64_t m);
 
+/* What the gather stages a row in, if the target has that much. */
+int64_t qk_gather_shared_bytes(const qk_problem *problem);
+
 /* A workspace holds x gathered for act-order, and then the mma loop's partial sums. The limits are the most that any
  * valid plan uses up to max_m. */
 size_t qk_gathered_bytes(const qk_problem *problem, int64_t m);

@@ -4,7 +4,10 @@
 
 #include "kernel_src/arguments.h"
 #include "plan/plan.h"
+#include "problem/packed.h"
 
-qk_pace qk_pace_of(const qk_problem *problem, const qk_target *target, const qk_plan *plan, int sm_count);
+/* `sm_count` is 0 for a launch that waits for the last to end. */
+qk_pace qk_pace_of(const qk_problem *problem, const qk_packing *packing, const qk_target *target, const qk_plan *plan,
+                   int64_t blocks, int sm_count);
 
 #endif

@@ -109,6 +109,7 @@ static qk_status load_locked(qk_kernel *kernel, bool late) {
                                  : 0;
     if (!kernel->loaded.library)
         QK_TRY(qk_device_load(&context->device, kernel->binary.bytes, kernel->name, shared_bytes, &kernel->loaded));
+    if (spec->kind == QK_KERNEL_GATHER) QK_TRY(qk_device_keep_shared(&context->device, kernel->loaded.function));
     if (matmul && qk_uses_wgmma(&spec->tiling))
         QK_TRY(qk_device_max_cluster(&context->device, kernel->loaded.function, qk_tiling_threads(&spec->tiling),
                                      shared_bytes, QK_MAX_SPLIT, &kernel->max_cluster));

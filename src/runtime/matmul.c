@@ -70,7 +70,8 @@ static qk_status describe(const qk_product *product, qk_stream stream, qk_launch
         .stages = plan->stages,
         .box_tokens = qk_box_tokens(problem, &plan->tiling, args->m),
         .teams = qk_divisor_of(plan->teams),
-        .pace = qk_pace_of(problem, &op->context->target, plan, grid.overlap ? op->context->device.sm_count : 0)};
+        .pace = qk_pace_of(problem, &op->packing, &op->context->target, plan, grid.blocks,
+                           grid.overlap ? op->context->device.sm_count : 0)};
     memcpy(launch->arguments, &arguments, sizeof arguments);
     qk_launch_configure(launch, product->route.kernel, &grid, stream);
     return wgmma ? encode_x_map(op, &arguments, (CUtensorMap *)launch->arguments) : QK_OK;
@@ -80,8 +81,8 @@ static qk_status describe(const qk_product *product, qk_stream stream, qk_launch
 static qk_status gather(const qk_product *product, qk_stream stream) {
     const qk_op *op = product->op;
     const qk_args *args = &product->args;
-    const int64_t row_bytes = op->problem.k * op->packing.x_bytes;
-    const bool staged = row_bytes <= op->context->target.shared_bytes;
+    const int64_t staged_bytes = qk_gather_shared_bytes(&op->problem);
+    const bool staged = staged_bytes <= op->context->target.shared_bytes;
     const int64_t batches =
         qk_ceil_div((int64_t)op->packing.k * op->packing.x_bytes / 16, (int64_t)QK_GATHER_CHUNKS * QK_HELPER_THREADS);
     const int64_t row_blocks = qk_min(batches, qk_ceil_div(INT64_C(2) * op->context->device.sm_count, args->m));
@@ -98,7 +99,7 @@ static qk_status gather(const qk_product *product, qk_stream stream) {
                                            .m = (int)args->m};
     const qk_grid grid = {.blocks = args->m * row_blocks,
                           .threads = QK_HELPER_THREADS,
-                          .shared_bytes = staged ? (int)row_bytes : 0,
+                          .shared_bytes = staged ? (int)staged_bytes : 0,
                           .overlap = qk_overlaps(op, args->flags)};
     return qk_launch_kernel(op, op->gather, &grid, &arguments, sizeof arguments, stream);
 }

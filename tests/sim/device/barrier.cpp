@@ -47,6 +47,16 @@ void acquire(Warp &warp, Barrier &barrier) {
     warp.last_acquired = {barrier.agent, barrier.phases_ended};
 }
 
+bool has_passed(Barrier &barrier, u32 parity) {
+    if (parity > 1) fault(*running, BROKEN_RULE, "an mbarrier is asked for a parity of %u", parity);
+    if (barrier.phases_ended % 2 == parity) {
+        if (!is_complete(barrier)) return false;
+        end_phase(*running->block, barrier);
+    }
+    acquire(*running->warp, barrier);
+    return true;
+}
+
 } // namespace
 
 Barrier &barrier_for_transfer(Block &block, const char *what, u32 address) {
@@ -101,14 +111,13 @@ void ptx::barrier_arrive(u32 address, u32 bytes) {
 void ptx::barrier_wait(u32 address, u32 parity) {
     Thread &thread = *running;
     Barrier &barrier = find_barrier(*thread.block, "barrier_wait", address);
-    if (parity > 1) fault(thread, BROKEN_RULE, "barrier_wait with a parity of %u", parity);
     thread.waiting_on = &barrier;
-    while (barrier.phases_ended % 2 == parity) {
-        if (is_complete(barrier)) end_phase(*thread.block, barrier);
-        else wait_among(barrier.waiters, "barrier_wait");
-    }
+    while (!has_passed(barrier, parity)) wait_among(barrier.waiters, "barrier_wait");
     thread.waiting_on = nullptr;
-    acquire(*thread.warp, barrier);
+}
+
+bool ptx::barrier_test(u32 address, u32 parity) {
+    return has_passed(find_barrier(*running->block, "barrier_has_passed", address), parity);
 }
 
 } // namespace sim

@@ -43,6 +43,7 @@ enum class Access : int { read, write };
     F(void, barrier_publish, void)                                                                                     \
     F(void, barrier_arrive, u32 address, u32 bytes)                                                                    \
     F(void, barrier_wait, u32 address, u32 parity)                                                                     \
+    F(bool, barrier_test, u32 address, u32 parity)                                                                     \
     F(void, bulk_copy, u32 to, const void *from, u32 bytes, u32 barrier)                                               \
     F(void, tensor_copy, u32 to, const void *map, int column, int row, u32 barrier)                                    \
     F(void, tensor_map_prefetch, const void *map)                                                                      \

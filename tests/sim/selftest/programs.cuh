@@ -132,7 +132,7 @@ struct Program {
     }
 
     // With a second, a skipped wait would show as a deadlock in some schedules.
-    DEVICE int fillings() const { return makes(ONE_WARP_SKIPS_WAIT) ? 1 : 2; }
+    DEVICE int fillings() const { return makes(ONE_WARP_SKIPS_WAIT) || makes(TEST_WRONG_PHASE) ? 1 : 2; }
 
     DEVICE void produce() const {
         for (int step = 0; step < fillings(); step++) {
@@ -149,7 +149,9 @@ struct Program {
         init_barriers(2);
         if (thread == WORDS) produce();
         for (int step = 0; step < fillings() && warp < 2; step++) {
-            if (!makes(ONE_WARP_SKIPS_WAIT) || warp == 0) barrier_wait(full, step);
+            if (makes(TEST_WRONG_PHASE) && warp == 1) barrier_has_passed(full, 1);
+            else if ((!makes(ONE_WARP_SKIPS_WAIT) || warp == 0) && !barrier_has_passed(full, step))
+                barrier_wait(full, step);
             if (makes(RELEASE_BEFORE_READ) && lane == 0) barrier_arrive(empty);
             warp_sync();
             put(other_warps_word());

@@ -48,6 +48,7 @@ enum { WORDS = 64, ROWS = 64, COLUMNS = 16, DEPTH = 64, SHARED_BYTES = 4096 };
     F(EXPECT_TOO_MUCH, PIPELINE, LAUNCH_TIMEOUT, "lacks 0 arrivals and 16 bytes")                                      \
     F(EXPECT_TOO_LITTLE, PIPELINE, LAUNCH_FAILED, "more than the 240 bytes")                                           \
     F(ARRIVE_TWICE, PIPELINE, LAUNCH_FAILED, "one arrival too many")                                                   \
+    F(TEST_WRONG_PHASE, PIPELINE, LAUNCH_FAILED, "races with")                                                         \
     F(COPY_OVER_BARRIER, PIPELINE, LAUNCH_FAILED, "overlaps an mbarrier")                                              \
     F(NO_CLUSTER_WAIT, CLUSTER, LAUNCH_FAILED, "remote_store")                                                         \
     F(NO_CLUSTER_ARRIVE, CLUSTER, LAUNCH_FAILED, "no cluster_arrive before it")                                        \

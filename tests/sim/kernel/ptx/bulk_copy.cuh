@@ -11,7 +11,7 @@ DEVICE void bulk_copy(SharedAddress to, const void *from, u32 bytes, SharedAddre
 }
 
 // It changes nothing, but must stay within what may be read.
-DEVICE void bulk_prefetch_to_l2(const void *from, u32 bytes) {
+DEVICE void bulk_prefetch_to_l2(const void *from, u32 bytes, u64) {
     (void)sim::device.global_bytes(from, bytes, 16, sim::Access::read);
 }
 

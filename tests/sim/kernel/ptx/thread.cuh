@@ -26,6 +26,7 @@ DEVICE u32 block_index() { return sim::device.block_index(); }
 DEVICE u32 block_count() { return sim::device.block_count(); }
 
 DEVICE void block_sync() { sim::device.block_sync(); }
+DEVICE void block_sync_from_anywhere() { block_sync(); }
 DEVICE void warp_sync() { sim::device.warp_sync(); }
 DEVICE float warp_exchange(float value, int mask) { return sim::device.warp_exchange(value, mask); }
 DEVICE int warp_uniform(int value) { return sim::device.warp_uniform(value); }
@@ -38,3 +39,8 @@ DEVICE int warp_sum(int value) {
     for (int mask = 1; mask < WARP; mask *= 2) value += from_lane(value, thread_index() ^ mask);
     return value;
 }
+
+DEVICE void pause_briefly() {}
+
+// The model watches a wgmma's "registers" in the thread's stack, so they must be there.
+template <class T> DEVICE void pin(T &value) { asm volatile("" ::"r"(&value) : "memory"); }

@@ -1,8 +1,3 @@
-// The model watches these "registers" in the thread's stack, so they must be there.
-DEVICE void pin(u32 &value) { asm volatile("" ::"r"(&value) : "memory"); }
-DEVICE void pin(int &value) { asm volatile("" ::"r"(&value) : "memory"); }
-DEVICE void pin(float &value) { asm volatile("" ::"r"(&value) : "memory"); }
-
 DEVICE void wgmma_fence() { sim::sm_90a().wgmma_fence(); }
 DEVICE void wgmma_commit() { sim::sm_90a().wgmma_commit(); }
 template <int PENDING> DEVICE void wgmma_wait() {

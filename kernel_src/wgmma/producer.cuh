@@ -1,0 +1,92 @@
+// The warp that fills a ring. All its lanes keep count and one copies, as only then do addresses stay in the uniform
+// registers that the copy engine reads.
+#pragma once
+#include "ptx/bulk_copy.cuh"
+#include "ptx/overlap.cuh"
+#include "wgmma/ring.cuh"
+
+// A team's weights in global memory, as they follow each other along K.
+struct WeightStream {
+    const char *tiles[BLOCK_TILES];
+    u64 policy;
+
+    DEVICE WeightStream(const qk_matmul_arguments &arguments, const BlockPlace &place)
+        : policy(l2_policy(arguments.order.band_tiles.value == 1)) {
+#pragma unroll
+        for (int t = 0; t < BLOCK_TILES; t++) {
+            const int strip = existing_strip(arguments.weights, place.strip + t * QK_TILE_STRIPS);
+            tiles[t] = arguments.weights.tiles + strip_offset(strip, place.k_tile, arguments.weights.k_tiles);
+        }
+    }
+
+    DEVICE void advance() {
+#pragma unroll
+        for (const char *&tile : tiles) tile += TILE_BYTES;
+    }
+};
+
+struct Producer {
+    const qk_matmul_arguments &arguments;
+    const BlockPlace &place;
+    const Ring &ring;
+    const void *x_map;
+    WeightStream stream = {arguments, place};
+    // Of x, in whole boxes.
+    int rows = EXPERTS ? (arguments.output.m - place.token + arguments.box_tokens - 1) & -arguments.box_tokens
+                       : arguments.box_tokens;
+    int k = place.k_tile * QK_TILE_K, closing_k = k + (arguments.pace.eighths * place.k_tiles - 1) / 8 * QK_TILE_K;
+
+    DEVICE void load_weights(SharedAddress to, SharedAddress full) const {
+        barrier_arrive_expecting(full, rows * X_ROW_BYTES + W_STAGE_BYTES);
+#pragma unroll
+        for (int t = 0; t < BLOCK_TILES; t++)
+            bulk_copy(to + t * TILE_BYTES, stream.tiles[t], TILE_BYTES, full, stream.policy);
+    }
+
+    // Other rows of the stage are left as they are: they reach only sums that are never stored.
+    DEVICE void load_x(const RingPosition &at) const {
+#pragma unroll 1
+        for (int row = 0;; row += arguments.box_tokens) {
+#pragma unroll
+            for (int slab = 0; slab < SLABS; slab++)
+                tensor_copy(at.x + slab * SLAB_BYTES + row * (X_ROW_BYTES / SLABS), x_map, k + slab * SLAB_K,
+                            place.token + row, at.full);
+            if (!EXPERTS || row + arguments.box_tokens >= rows) break;
+        }
+        if (k == closing_k) let_next_kernel_start();
+    }
+
+    // Returns the steps that it loaded.
+    DEVICE int start(RingPosition &at) {
+        const int ahead = starts_early(arguments) ? smaller(arguments.pace.early_steps, place.k_tiles) : 0;
+#pragma unroll 1
+        for (int step = 0; step < ahead; step++) {
+            if (is_elected()) load_weights(ring.weights(step), ring.full(step));
+            stream.advance();
+        }
+        wait_for_earlier_kernels();
+        if (ahead == 0) return 0;
+        at.set_steps(ring, ahead);
+#pragma unroll 1
+        do {
+            if (is_elected()) load_x(at);
+            k += QK_TILE_K;
+        } while (at.advance(ring));
+        return ahead;
+    }
+
+    DEVICE void load_from(int first_step, RingPosition &at) {
+        if (first_step == place.k_tiles) return;
+        at.set_steps(ring, place.k_tiles - first_step);
+#pragma unroll 1
+        do {
+            barrier_wait(at.empty(), at.parity ^ 1); // which passes at once on the first way round
+            if (is_elected()) {
+                load_weights(at.weights, at.full);
+                load_x(at);
+            }
+            stream.advance();
+            k += QK_TILE_K;
+        } while (at.advance(ring));
+    }
+};
