@@ -18,7 +18,7 @@ DEVICE u32 quotient(u32 n, qk_divisor by) { return (u32)((u64)n * by.multiplier 
 
 struct BlockPlace {
     int rank; // among the blocks that share K
-    int m_tile;
+    int m_tile, expert = 0;
     int token, strip; // the first of each
     int k_tile, k_tiles;
 
@@ -68,24 +68,36 @@ DEVICE void move_to_expert(qk_matmul_arguments &arguments, int expert) {
     if (arguments.output.bias) arguments.output.bias += expert * arguments.expert_bias_bytes;
 }
 
-// Calls work(arguments, place) if this block has any. Those arguments have its expert's weights, and no row within
-// TOKENS of its first that is another block's.
-template <class Work> DEVICE void with_block_place(const qk_matmul_arguments &arguments, u32 block, Work work) {
-    BlockPlace place(arguments, block);
-    qk_matmul_arguments own = arguments;
-    if constexpr (EXPERTS) {
-        if (starts_early(arguments)) drop_cached_lines();
-        else wait_for_earlier_kernels();
-        const ExpertSpan span = find_expert_tile<TOKENS, SHORT_ROWS, QK_LANE_EXPERTS>(
-            arguments.expert_rows, arguments.m, place.m_tile, thread_index() & (WARP - 1));
-        if (span.first == span.end) return wait_for_earlier_kernels();
-        move_to_expert(own, span.expert);
-        place.token = span.first;
-        own.output.m = smaller(span.first + TOKENS, span.end);
-    } else if constexpr (QK_EVEN_TILES) {
-        own.output.m = smaller(place.token + arguments.order.tile_tokens, arguments.m);
-    }
+// The rows of a place's tile, if any. The first of a block's places may have to wait for them.
+DEVICE ExpertSpan find_rows(const qk_matmul_arguments &arguments, const BlockPlace &place, bool is_first) {
+    if (is_first && starts_early(arguments)) drop_cached_lines();
+    else if (is_first) wait_for_earlier_kernels();
+    return find_expert_tile<TOKENS, SHORT_ROWS, QK_LANE_EXPERTS>(arguments.expert_rows, arguments.m, place.m_tile,
+                                                                 thread_index() & (WARP - 1));
+}
+
+// Calls work(arguments, place). Those arguments have the rows' expert's weights, and no row within TOKENS of the first
+// that is another place's.
+template <class Work> DEVICE void with_rows(qk_matmul_arguments own, BlockPlace place, ExpertSpan rows, Work work) {
+    move_to_expert(own, rows.expert);
+    place.expert = rows.expert;
+    place.token = rows.first;
+    own.output.m = smaller(rows.first + TOKENS, rows.end);
     work(own, place);
+}
+
+// Likewise, if the block of this number has any work.
+template <class Work> DEVICE void with_block_place(const qk_matmul_arguments &arguments, u32 block, Work work) {
+    const BlockPlace place(arguments, block);
+    if constexpr (EXPERTS) {
+        const ExpertSpan rows = find_rows(arguments, place, block == block_index());
+        if (rows.first == rows.end) wait_for_earlier_kernels();
+        else with_rows(arguments, place, rows, work);
+    } else {
+        qk_matmul_arguments own = arguments;
+        if constexpr (QK_EVEN_TILES) own.output.m = smaller(place.token + arguments.order.tile_tokens, arguments.m);
+        work(own, place);
+    }
 }
 
 // A block that hangs over the end of N multiplies the last tile again, and stores nothing of it.

@@ -5,6 +5,10 @@
 #include "sums.cuh"
 #include "wgmma/ring.cuh"
 
+// The compiler would work out a block's place again for its stores, while the next kernel waits. Small tiles have
+// registers to keep it in.
+constexpr bool KEEPS_PLACE = TOKENS <= 64 && !X_BLOCK_SCALES;
+
 struct ClusterSum {
     static constexpr int BLOCK_FRAGMENTS = BLOCK_STRIPS * FRAGMENTS, HALF = (FRAGMENTS + 1) / 2;
     // Large parts overwrite the ring, so they must wait until the whole cluster has left its main loop.
@@ -18,7 +22,7 @@ struct ClusterSum {
         : arrived(ring.parts_arrived()),
           parts(IN_RING ? ring.start : ring.end() + (teams - 1) * BLOCK_FRAGMENTS * FRAGMENT_BYTES), ranks(blocks),
           split((int)blocks.value), rank((int)(block_index() - quotient(block_index(), blocks) * blocks.value)) {
-        if constexpr (TOKENS <= 64) pin(rank); // or it is worked out again while the next kernel waits
+        if constexpr (KEEPS_PLACE) pin(rank);
     }
 
     DEVICE bool swaps_halves() const { return FRAGMENTS % 2 == 0 && split == 2; }

@@ -69,9 +69,17 @@ struct Consumer {
         return at.advance(ring);
     }
 
+    // The first warpgroup's first passes at once.
+    DEVICE void wait_for_turn() { barrier_wait(ring.turn(warp / 4), (++at.turns + warp / 4) & 1); }
+
+    DEVICE void hand_over() const {
+        if (lane == 0) barrier_arrive(ring.turn(1 - warp / 4));
+    }
+
     // Decodes a quarter of a tile while two others are multiplied.
-    template <class Sums> DEVICE void add_tiles(Sums &into) {
+    template <class T, int SUMS> DEVICE void add_tiles(T (&into)[STRIPS][SUMS]) {
         constexpr int QUARTER = TILE_STEPS / 4;
+        constexpr bool IN_TURN = takes_turns(2 * SUMS);
         // There is always a tile, but ptxas serialises the wgmmas of several heights if it knows that.
         bool more = !EXPERTS || place.k_tiles > 0;
 #pragma unroll 1
@@ -80,6 +88,8 @@ struct Consumer {
 #pragma unroll
             for (int quarter = 0; quarter < 4; quarter++) {
                 decode_steps<QUARTER>(quarter * QUARTER);
+                if (IN_TURN && quarter == 0) wait_for_turn();
+                if (IN_TURN && quarter == 3) hand_over();
                 start_steps<QUARTER>(quarter * QUARTER, -1, into);
                 wgmma_wait<2>();
                 if (quarter == 1) release_previous();

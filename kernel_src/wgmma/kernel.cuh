@@ -2,7 +2,9 @@
 #pragma once
 #include "wgmma/cluster_sum.cuh"
 #include "wgmma/consumer.cuh"
+#include "wgmma/notices.cuh"
 #include "wgmma/prefetcher.cuh"
+#include "wgmma/team_sum.cuh"
 
 // In the largest tiles, consumers borrow the registers of a whole producer warpgroup.
 constexpr bool BORROW_REGISTERS = QK_BORROW_REGISTERS;
@@ -20,7 +22,7 @@ struct Block {
     bool started = false;
 
     DEVICE explicit Block(const qk_matmul_arguments &arguments)
-        : x_map(arguments.x_map), warp(warp_uniform((u32)thread_index() / WARP) & 31),
+        : x_map(arguments.x_map), warp(warp_uniform((int)((u32)thread_index() / WARP)) & 31),
           lane(thread_index() & (WARP - 1)), teams(QK_TEAMS ? (int)arguments.teams.value : 1),
           consumers(teams * N_WARPS), team(!QK_TEAMS          ? 0
                                            : warp < consumers ? warp / N_WARPS
@@ -55,10 +57,23 @@ struct Block {
         }
     }
 
+    template <class Work> DEVICE void for_each_notice(const qk_matmul_arguments &arguments, Work work) {
+        BlockPlace place(arguments, block_index());
+#pragma unroll 1
+        for (;; started = true) {
+            warp_sync(); // or ptxas takes the whole loop for divergent
+            const Notice notice = Notice::receive(ring, at);
+            if (notice.rows.first == notice.rows.end) break;
+            place.strip = notice.strip;
+            with_rows(arguments, place, notice.rows, work);
+        }
+    }
+
     DEVICE void produce(const qk_matmul_arguments &arguments, const BlockPlace &place) {
         // The consumers need these for their first step, and are still some steps short of this place.
-        if (QK_PERSISTENT && BOOSTED && started && lane < BLOCK_STRIPS)
+        if (QK_PERSISTENT && BOOSTED && (started || NOTICES) && lane < BLOCK_STRIPS)
             prefetch_row_factors(arguments.weights, existing_strip(arguments.weights, place.strip + lane));
+        if constexpr (NOTICES) Notice{{place.expert, place.token, arguments.output.m}, place.strip}.post(ring, at);
         Producer producer = {arguments, place, ring, x_map};
         if (PRODUCER_WAITS_LATE && !started) wait_for_barriers();
         producer.load_from(started ? 0 : producer.start(at), at);
@@ -82,26 +97,6 @@ struct Block {
         wait_for_earlier_kernels();
     }
 
-    // Leaves the block's totals with its first team.
-    DEVICE void add_teams(StripTotals (&totals)[STRIPS]) const {
-        constexpr int COUNT = STRIPS * FRAGMENTS, TEAM_BYTES = N_WARPS * COUNT * FRAGMENT_BYTES;
-        const SharedAddress parts = ring.end() + warp % N_WARPS * COUNT * FRAGMENT_BYTES + lane * 16;
-        if (team > 0) {
-#pragma unroll
-            for (int i = 0; i < COUNT; i++)
-                shared_store(parts + (team - 1) * TEAM_BYTES + i * FRAGMENT_BYTES,
-                             totals[i / FRAGMENTS][i % FRAGMENTS]);
-            return barrier_arrive(ring.teams_done());
-        }
-        barrier_wait(ring.teams_done(), 0);
-#pragma unroll 1
-        for (int other = 0; other < teams - 1; other++) {
-#pragma unroll
-            for (int i = 0; i < COUNT; i++)
-                add_part(totals[i / FRAGMENTS][i % FRAGMENTS], parts + other * TEAM_BYTES + i * FRAGMENT_BYTES);
-        }
-    }
-
     // At the lowest height that holds the rows. If heights met again before the stores, ptxas would serialise or spill.
     template <int HEIGHT> DEVICE void multiply_and_store(Consumer &consumer, const OutputPair (&pairs)[STRIPS]) const {
         const qk_output &output = consumer.arguments.output;
@@ -110,11 +105,11 @@ struct Block {
                 return multiply_and_store<smaller(2 * HEIGHT, TOKENS)>(consumer, pairs);
         }
         int token = consumer.place.lane_token(lane);
-        if constexpr (TOKENS <= 64) pin(token); // or the block's place is worked out again while the next kernel waits
+        if constexpr (KEEPS_PLACE) pin(token);
         Fragment totals[STRIPS][HEIGHT / 8];
         consumer.multiply(totals);
         if constexpr (HEIGHT == TOKENS) {
-            if (teams > 1) add_teams(totals);
+            if (teams > 1) add_teams(ring, team, teams, consumer.warp, lane, totals);
             if (team > 0) return cluster.join();
             if (cluster.split > 1) return cluster.store(output, pairs, token, warp, lane, totals);
         }
@@ -137,6 +132,26 @@ struct Block {
             pairs[s].start(arguments.output, lane_channel(place.strip + strip_of(consumer.warp, s), lane));
         multiply_and_store<QK_LOWEST_HEIGHT>(consumer, pairs);
     }
+
+    // For each warp after the consumers.
+    DEVICE void run_producer(const qk_matmul_arguments &arguments) {
+        if constexpr (BORROW_REGISTERS) registers_shrink<40>();
+        if (is_producer()) {
+            for_each_place(arguments,
+                           [&](const qk_matmul_arguments &own, const BlockPlace &place) { produce(own, place); });
+            if constexpr (NOTICES) Notice::post_end(ring, at);
+        }
+        cluster.stand_by();
+    }
+
+    DEVICE void run_consumer(const qk_matmul_arguments &arguments) {
+        if constexpr (BORROW_REGISTERS) registers_grow<232>();
+        const auto work = [&](const qk_matmul_arguments &own, const BlockPlace &place) { consume(own, place); };
+        if constexpr (NOTICES) for_each_notice(arguments, work);
+        else for_each_place(arguments, work);
+        if (EXPERTS && !started) cluster.stand_by();
+        prefetcher.finish(ring);
+    }
 };
 
 KERNEL(qk_matmul_arguments, QK_THREADS, QK_RESIDENT_BLOCKS) {
@@ -144,17 +159,6 @@ KERNEL(qk_matmul_arguments, QK_THREADS, QK_RESIDENT_BLOCKS) {
     block.init_barriers();
     warp_sync();
     if (!PRODUCER_WAITS_LATE || !block.is_producer()) block.wait_for_barriers();
-    if (block.warp >= block.consumers) {
-        if constexpr (BORROW_REGISTERS) registers_shrink<40>();
-        if (block.is_producer())
-            block.for_each_place(
-                arguments, [&](const qk_matmul_arguments &own, const BlockPlace &place) { block.produce(own, place); });
-        block.cluster.stand_by();
-    } else {
-        if constexpr (BORROW_REGISTERS) registers_grow<232>();
-        block.for_each_place(
-            arguments, [&](const qk_matmul_arguments &own, const BlockPlace &place) { block.consume(own, place); });
-        if (EXPERTS && !block.started) block.cluster.stand_by();
-        block.prefetcher.finish(block.ring);
-    }
+    if (block.warp >= block.consumers) block.run_producer(arguments);
+    else block.run_consumer(arguments);
 }

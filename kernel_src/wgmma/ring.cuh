@@ -8,9 +8,14 @@ constexpr int BLOCK_TILES = BLOCK_STRIPS / QK_TILE_STRIPS, W_STAGE_BYTES = BLOCK
 // A swizzled row is at most 128 bytes, so a tile of 16-bit x is two slabs.
 constexpr int SLABS = X_BYTES, SLAB_K = QK_TILE_K / SLABS, SLAB_BYTES = X_TILE_BYTES / SLABS;
 
+// Two warpgroups with high tiles use the tensor cores in turn, a step each. So one still multiplies when the other
+// starts on its stores. With lower tiles a warpgroup cannot decode fast enough to keep them busy alone.
+DEVICE constexpr bool takes_turns(int height) { return N_WARPS == 8 && !QK_SCALE_ON_SUMS && height * X_BYTES >= 384; }
+
 // A block is one or more teams, each of N_WARPS consumers and a producer, with a part of the block's K and a ring of
 // its own. In order: the code table; x's stages, which need 1024-byte alignment; the weights' stages; for each team, a
-// full and an empty barrier for each stage and then its prefetcher's probe; and the barriers that the teams share.
+// full and an empty barrier for each stage and then its prefetcher's probe; the barriers that the teams share; and, in
+// a persistent block, a notice for each stage.
 struct Ring {
     SharedAddress start, weights_start, barriers, common;
     int stages;
@@ -34,12 +39,16 @@ struct Ring {
     DEVICE SharedAddress teams_done() const { return common + 16; }
     // Nothing waits for it. A first step has no stage to release and arrives here, which saves every step a test.
     DEVICE SharedAddress spare() const { return common + 24; }
-    DEVICE SharedAddress end() const { return common + 32; }
+    DEVICE SharedAddress turn(int warpgroup) const { return common + 32 + warpgroup * 8; }
+    DEVICE SharedAddress end() const { return common + 48; }
+    DEVICE SharedAddress notice(SharedAddress stage_full) const { return end() + (stage_full - barriers); }
 
     DEVICE void init_common_barriers(int teams) const {
         if constexpr (TABLE_BYTES > 0) barrier_init(table_filled(), N_WARPS * WARP);
         if (teams > 1) barrier_init(teams_done(), (teams - 1) * N_WARPS * WARP);
         barrier_init(spare(), MOST_ARRIVALS);
+#pragma unroll
+        for (int warpgroup = 0; takes_turns(TOKENS) && warpgroup < 2; warpgroup++) barrier_init(turn(warpgroup), 4);
     }
 
     // A warp's lanes would only take turns at this, so the team's consumer warps share the stages out.
@@ -59,8 +68,8 @@ DEVICE u64 x_descriptor(SharedAddress slab) { return 1ULL << 62 | 64ULL << 32 | 
 // ring's end and the last step.
 struct RingPosition {
     SharedAddress x, weights, full, stop;
-    u64 descriptor; // of x
-    u32 parity = 0;
+    u64 descriptor;            // of x
+    u32 parity = 0, turns = 0; // that its warpgroup has had
     int steps_after_stop;
 
     DEVICE explicit RingPosition(const Ring &ring) { move_to(ring, 0); }
@@ -78,6 +87,7 @@ struct RingPosition {
     DEVICE void agree_on_stage(const Ring &ring) {
         move_to(ring, warp_uniform((int)((full - ring.full(0)) / 16)));
         parity = (u32)warp_uniform((int)parity);
+        if constexpr (takes_turns(TOKENS)) turns = (u32)warp_uniform((int)turns);
     }
 
     // At least one.

@@ -115,9 +115,11 @@ int qk_shared_bytes(const qk_problem *problem, const qk_plan *plan) {
         const int parts = tiling->k_warps > 1 ? tiling->k_warps * block_fragments(tiling) * FRAGMENT_BYTES : 0;
         return (int)qk_max(ring, parts);
     }
-    const int barriers = (plan->teams * (plan->stages + 2) + 2) * 16;
+    const int barriers = (plan->teams * (plan->stages + 2) + 3) * 16;
+    const int notices = qk_tiling_is_persistent(problem, tiling) ? plan->stages * 16 : 0;
     const int of_teams = (plan->teams - 1) * block_fragments(tiling) * FRAGMENT_BYTES;
-    return ring + barriers + of_teams + (qk_tiling_parts_in_ring(tiling) ? 0 : (int)cluster_parts_bytes(plan));
+    return ring + barriers + notices + of_teams +
+           (qk_tiling_parts_in_ring(tiling) ? 0 : (int)cluster_parts_bytes(plan));
 }
 
 int qk_sm_places(const qk_problem *problem, const qk_target *target, const qk_plan *plan) {

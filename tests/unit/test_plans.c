@@ -7,6 +7,7 @@
 #include "jit/source.h"
 #include "offline.h"
 #include "plan/geometry.h"
+#include "plan/pace.h"
 #include "runtime/tools.h"
 
 #include <inttypes.h>
@@ -119,9 +120,22 @@ static const char *fault_of(const qk_op *op, const qk_plan *plan, int64_t m, boo
     return NULL;
 }
 
+/* The producer and the prefetcher trust these. */
+static const char *pace_fault(const qk_op *op, const qk_plan *plan, int64_t m, int sm_count) {
+    const qk_problem *problem = qk_op_problem(op);
+    const qk_packing packing = qk_packing_of(problem);
+    const int64_t blocks = qk_launched_blocks(problem, plan, sm_count, m);
+    const qk_pace pace = qk_pace_of(problem, &packing, qk_op_target(op), plan, blocks, sm_count);
+    if (pace.early_steps < 1 || pace.early_steps > plan->stages) return "its early steps do not fit its ring";
+    if (pace.eighths < 1 || pace.eighths > 8) return "it has no step at which the next kernel may start";
+    if (pace.prefetched_steps && (pace.window_bytes <= 0 || pace.window_bytes % 16)) return "its window is not whole";
+    return NULL;
+}
+
 static void expect_runnable(const qk_op *op, const qk_plan *plan, int64_t m, int sm_count, bool must_be_listed) {
     const qk_problem *problem = qk_op_problem(op);
     const char *fault = fault_of(op, plan, m, must_be_listed);
+    if (!fault) fault = pace_fault(op, plan, m, sm_count);
     char text[QK_PLAN_TEXT_BYTES];
     qk_plan_to_text(plan, text);
     if (fault)
