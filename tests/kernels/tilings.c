@@ -2,6 +2,7 @@
 #include "cases.h"
 
 #include "plan/geometry.h"
+#include "runtime/context.h"
 
 static bool is_thorough(void) { return suite.large || suite.long_run; }
 
@@ -77,5 +78,29 @@ TEST(two_level_scales_of_long_rows) {
         layer.only_exact = !suite.large;
         add_for_tilings(layer, suits_long_rows);
     }
+    expect_cases();
+}
+
+/* A spare group makes sure of padding. With one SM, a thread of the gather makes several trips along a long row. */
+static void add_gathered(qk_type activation, int64_t k) {
+    const qk_format format = {.weight = QK_UINT4,
+                              .group_size = 128,
+                              .zeros = QK_ZEROS_CONSTANT,
+                              .zero = 8,
+                              .activation = activation,
+                              .flags = QK_OP_ACT_ORDER};
+    layer_case layer = case_of(&format, 8, k);
+    layer.desc.group_count = k / 128 + 2;
+    layer.sm_count = 1;
+    layer.tokens[0] = 2;
+    layer.only_exact = true;
+    add_case(layer);
+}
+
+TEST(gathers_of_awkward_rows) {
+    if (!is_last_backend()) return;
+    add_gathered(QK_F16, 8200);
+    add_gathered(QK_INT8, 8200);                                  /* ends in half of a 16-byte copy */
+    add_gathered(QK_F16, suite.context->target.shared_bytes / 2); /* the shortest that is too long to stage */
     expect_cases();
 }

@@ -246,6 +246,23 @@ static TEST(every_format_has_kernels_on_every_target) {
     assert_true(valid > 10000);
 }
 
+static TEST(a_ring_for_few_tokens_leaves_room_for_the_gather) {
+    qk_context *context = offline_context("sm_90a");
+    qk_op_desc desc = qk_op_desc_for(4096, 14336, QK_UINT4, QK_F16);
+    desc.flags = QK_OP_ACT_ORDER;
+    desc.backend = QK_BACKEND_WGMMA;
+    qk_op *op = NULL;
+    OK(qk_op_create(context, &desc, &op));
+    const qk_problem *problem = qk_op_problem(op);
+    const int64_t room = qk_op_target(op)->shared_bytes - qk_gather_shared_bytes(problem) - QK_BLOCK_RESERVED_BYTES;
+    qk_plan plans[QK_MAX_CANDIDATES];
+    const int count = qk_list_candidates(problem, qk_op_target(op), 132, 16, plans);
+    assert_true(count > 0);
+    for (int i = 0; i < count; i++) assert_true(qk_shared_bytes(problem, &plans[i]) <= room);
+    qk_op_destroy(op);
+    qk_context_destroy(context);
+}
+
 static TEST(damaged_plan_text_is_refused) {
     const qk_plan plan = {{.tokens = 16, .strips = 1, .n_warps = 8, .k_warps = 1}, 2, 4, 1};
     char text[QK_PLAN_TEXT_BYTES], changed[QK_PLAN_TEXT_BYTES + 16];
@@ -289,9 +306,11 @@ static TEST(equal_names_mean_equal_source) {
 int main(void) {
     const char *seed = qk_environment("QKILN_TEST_SEED");
     if (seed) dice.state = strtoull(seed, NULL, 10);
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(buckets_cover_every_m_in_order), cmocka_unit_test(every_chosen_plan_can_run),
-        cmocka_unit_test(every_format_has_kernels_on_every_target), cmocka_unit_test(damaged_plan_text_is_refused),
-        cmocka_unit_test(equal_names_mean_equal_source)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(buckets_cover_every_m_in_order),
+                                       cmocka_unit_test(every_chosen_plan_can_run),
+                                       cmocka_unit_test(every_format_has_kernels_on_every_target),
+                                       cmocka_unit_test(damaged_plan_text_is_refused),
+                                       cmocka_unit_test(equal_names_mean_equal_source),
+                                       cmocka_unit_test(a_ring_for_few_tokens_leaves_room_for_the_gather)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
