@@ -10,17 +10,19 @@
 enum { MOST_TEAMS = 3, MOST_OF_A_TILING = QK_MAX_SPLIT * 2 * QK_MOST_WGMMA_RESIDENT };
 _Static_assert(QK_MAX_TILINGS *MOST_OF_A_TILING <= QK_MAX_CANDIDATES, "every candidate has room");
 
-/* With few tokens the next launch's gather should find room beside the blocks, or it holds up that launch's start. */
-static int room_for_gather(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling) {
-    const int64_t bytes = qk_gather_shared_bytes(problem) + QK_BLOCK_RESERVED_BYTES;
-    const bool wanted = problem->flags & QK_OP_ACT_ORDER && tiling->tokens <= 32 && bytes <= target->shared_bytes / 3;
-    return wanted ? (int)bytes : 0;
+/* With few tokens the next launch's gather should find room beside the blocks, or it holds up that launch's start.
+ * Several of its blocks come to an SM that has only one of these. */
+static int room_for_gather(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling, int resident) {
+    const int64_t one = qk_gather_shared_bytes(problem) + QK_BLOCK_RESERVED_BYTES, most = target->shared_bytes / 3;
+    if (!(problem->flags & QK_OP_ACT_ORDER) || tiling->tokens > QK_MOST_PREFETCHING_TOKENS || one > most) return 0;
+    return (int)(resident == 1 ? most : one);
 }
 
 /* The deepest ring with which `resident` blocks share an SM. */
 static int stages_for(const qk_problem *problem, const qk_target *target, qk_plan plan, int resident) {
     plan.stages = 0;
-    const int all = target->shared_bytes + QK_BLOCK_RESERVED_BYTES - room_for_gather(problem, target, &plan.tiling);
+    const int all =
+        target->shared_bytes + QK_BLOCK_RESERVED_BYTES - room_for_gather(problem, target, &plan.tiling, resident);
     const int budget = all / resident - QK_BLOCK_RESERVED_BYTES;
     const int fixed = qk_shared_bytes(problem, &plan); /* with no stages */
     plan.stages = 1;
