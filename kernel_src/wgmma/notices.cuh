@@ -5,6 +5,7 @@
 #include "wgmma/ring.cuh"
 
 constexpr bool NOTICES = EXPERTS && QK_PERSISTENT;
+static_assert(!NOTICES || (!QK_TEAMS && QK_PARTS_IN_RING), "notices lie where parts of sums would");
 
 struct alignas(16) Notice {
     ExpertSpan rows; // empty after the last place

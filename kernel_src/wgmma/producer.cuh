@@ -34,7 +34,9 @@ struct Producer {
     // Of x, in whole boxes.
     int rows = EXPERTS ? (arguments.output.m - place.token + arguments.box_tokens - 1) & -arguments.box_tokens
                        : arguments.box_tokens;
-    int k = place.k_tile * QK_TILE_K, closing_k = k + (arguments.pace.eighths * place.k_tiles - 1) / 8 * QK_TILE_K;
+    int k = place.k_tile * QK_TILE_K;
+    // Of the step at which the next kernel may start.
+    int closing_k = k + (arguments.pace.eighths * place.k_tiles - 1) / 8 * QK_TILE_K;
 
     DEVICE void load_weights(SharedAddress to, SharedAddress full) const {
         barrier_arrive_expecting(full, rows * X_ROW_BYTES + W_STAGE_BYTES);

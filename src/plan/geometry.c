@@ -116,7 +116,7 @@ int qk_shared_bytes(const qk_problem *problem, const qk_plan *plan) {
         return (int)qk_max(ring, parts);
     }
     const int barriers = (plan->teams * (plan->stages + 2) + 3) * 16;
-    const int notices = qk_tiling_is_persistent(problem, tiling) ? plan->stages * 16 : 0;
+    const int notices = problem->experts && qk_tiling_is_persistent(problem, tiling) ? plan->stages * 16 : 0;
     const int of_teams = (plan->teams - 1) * block_fragments(tiling) * FRAGMENT_BYTES;
     return ring + barriers + notices + of_teams +
            (qk_tiling_parts_in_ring(tiling) ? 0 : (int)cluster_parts_bytes(plan));
