@@ -78,8 +78,8 @@ struct Consumer {
 
     // Decodes a quarter of a tile while two others are multiplied.
     template <class T, int SUMS> DEVICE void add_tiles(T (&into)[STRIPS][SUMS]) {
-        constexpr int QUARTER = TILE_STEPS / 4;
-        constexpr bool IN_TURN = takes_turns(2 * SUMS);
+        constexpr int QUARTER = TILE_STEPS / 4, HEIGHT = 2 * SUMS;
+        constexpr bool IN_TURN = takes_turns(HEIGHT);
         // There is always a tile, but ptxas serialises the wgmmas of several heights if it knows that.
         bool more = !EXPERTS || place.k_tiles > 0;
 #pragma unroll 1

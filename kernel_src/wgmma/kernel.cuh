@@ -9,7 +9,7 @@
 // In the largest tiles, consumers borrow the registers of a whole producer warpgroup.
 constexpr bool BORROW_REGISTERS = QK_BORROW_REGISTERS;
 // A producer works out its first addresses while the consumers set up the barriers, unless it has other waits first.
-constexpr bool PRODUCER_WAITS_LATE = !EXPERTS && !BORROW_REGISTERS;
+constexpr bool PRODUCER_SYNCS_LATE = !EXPERTS && !BORROW_REGISTERS;
 
 // What stays the same from one of a block's places to the next.
 struct Block {
@@ -75,7 +75,7 @@ struct Block {
             prefetch_row_factors(arguments.weights, existing_strip(arguments.weights, place.strip + lane));
         if constexpr (NOTICES) Notice{{place.expert, place.token, arguments.output.m}, place.strip}.post(ring, at);
         Producer producer = {arguments, place, ring, x_map};
-        if (PRODUCER_WAITS_LATE && !started) wait_for_barriers();
+        if (PRODUCER_SYNCS_LATE && !started) wait_for_barriers();
         producer.load_from(started ? 0 : producer.start(at), at);
     }
 
@@ -158,7 +158,7 @@ KERNEL(qk_matmul_arguments, QK_THREADS, QK_RESIDENT_BLOCKS) {
     Block block(arguments);
     block.init_barriers();
     warp_sync();
-    if (!PRODUCER_WAITS_LATE || !block.is_producer()) block.wait_for_barriers();
+    if (!PRODUCER_SYNCS_LATE || !block.is_producer()) block.wait_for_barriers();
     if (block.warp >= block.consumers) block.run_producer(arguments);
     else block.run_consumer(arguments);
 }

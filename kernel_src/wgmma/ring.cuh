@@ -15,7 +15,7 @@ DEVICE constexpr bool takes_turns(int height) { return N_WARPS == 8 && !QK_SCALE
 // A block is one or more teams, each of N_WARPS consumers and a producer, with a part of the block's K and a ring of
 // its own. In order: the code table; x's stages, which need 1024-byte alignment; the weights' stages; for each team, a
 // full and an empty barrier for each stage and then its prefetcher's probe; the barriers that the teams share; and, in
-// a persistent block, a notice for each stage.
+// a persistent block of experts, a notice for each stage.
 struct Ring {
     SharedAddress start, weights_start, barriers, common;
     int stages;
@@ -68,8 +68,9 @@ DEVICE u64 x_descriptor(SharedAddress slab) { return 1ULL << 62 | 64ULL << 32 | 
 // ring's end and the last step.
 struct RingPosition {
     SharedAddress x, weights, full, stop;
-    u64 descriptor;            // of x
-    u32 parity = 0, turns = 0; // that its warpgroup has had
+    u64 descriptor; // of x
+    u32 parity = 0;
+    u32 turns = 0; // that its warpgroup has had
     int steps_after_stop;
 
     DEVICE explicit RingPosition(const Ring &ring) { move_to(ring, 0); }

@@ -11,7 +11,8 @@ enum { MOST_TEAMS = 3, MOST_OF_A_TILING = QK_MAX_SPLIT * 2 * QK_MOST_WGMMA_RESID
 _Static_assert(QK_MAX_TILINGS *MOST_OF_A_TILING <= QK_MAX_CANDIDATES, "every candidate has room");
 
 /* With few tokens the next launch's gather should find room beside the blocks, or it holds up that launch's start.
- * Several of its blocks come to an SM that has only one of these. */
+ * Several of its blocks come to an SM that has only one of these. More than a third of the SM would cost
+ * the ring more than it gains. */
 static int room_for_gather(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling, int resident) {
     const int64_t one = qk_gather_shared_bytes(problem) + QK_BLOCK_RESERVED_BYTES, most = target->shared_bytes / 3;
     if (!(problem->flags & QK_OP_ACT_ORDER) || tiling->tokens > QK_MOST_PREFETCHING_TOKENS || one > most) return 0;

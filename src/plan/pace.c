@@ -8,14 +8,15 @@
 /* Of the whole launch: about what memory delivers in the time of one trip, and half of L2. */
 enum { WINDOW_BYTES = 2 << 20, MOST_PREFETCHED_BYTES = 24 << 20 };
 enum { LEAST_WINDOW = 2048, MOST_WINDOW = 12288, MOST_PREFETCHED_STEPS = 16 };
+/* Where the best pace was seen to change: in a team's steps, a ring's stages, and the K of a gather. */
 enum { SHORT_STEPS = 8, LONG_STEPS = 24, DEEP_RING = 8, LONG_GATHER_K = 8192 };
 
 /* With few tokens the prefetcher does the rest more gently. More pays only for blocks that start one by one, as others
  * end, or that wait long. */
-static int early_steps(const qk_problem *problem, const qk_plan *plan, int places, bool waves) {
+static int early_steps(const qk_problem *problem, const qk_plan *plan, int places, bool several_waves) {
     if (plan->tiling.tokens > QK_MOST_PREFETCHING_TOKENS) return places == 1 ? 2 : 4;
     if (problem->flags & QK_OP_ACT_ORDER && problem->k > LONG_GATHER_K) return 4;
-    return plan->teams == 1 && places > 1 && (waves || plan->stages >= DEEP_RING) ? 4 : 2;
+    return plan->teams == 1 && places > 1 && (several_waves || plan->stages >= DEEP_RING) ? 4 : 2;
 }
 
 qk_pace qk_pace_of(const qk_problem *problem, const qk_packing *packing, const qk_target *target, const qk_plan *plan,
