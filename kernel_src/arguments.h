@@ -56,6 +56,7 @@ typedef struct qk_grid_order {
     int tile_tokens; /* without experts; for the wgmma loop an even share of M, which it loads sooner */
 } qk_grid_order;
 
+enum { QK_LEAST_TURN_TOKENS = 192 };      /* with fewer, a warpgroup cannot keep the tensor cores busy alone */
 enum { QK_MOST_PREFETCHING_TOKENS = 32 }; /* higher tiles are not limited by memory */
 
 /* How a launch overlaps its neighbours. It changes no result. */

@@ -8,9 +8,9 @@ constexpr int BLOCK_TILES = BLOCK_STRIPS / QK_TILE_STRIPS, W_STAGE_BYTES = BLOCK
 // A swizzled row is at most 128 bytes, so a tile of 16-bit x is two slabs.
 constexpr int SLABS = X_BYTES, SLAB_K = QK_TILE_K / SLABS, SLAB_BYTES = X_TILE_BYTES / SLABS;
 
-// Two warpgroups with high tiles use the tensor cores in turn, a step each. So one still multiplies when the other
-// starts on its stores. With lower tiles a warpgroup cannot decode fast enough to keep them busy alone.
-DEVICE constexpr bool takes_turns(int height) { return N_WARPS == 8 && !QK_SCALE_ON_SUMS && height * X_BYTES >= 384; }
+// Two warpgroups use the tensor cores in turn, a step each. So one still multiplies when the other starts on its
+// stores.
+DEVICE constexpr bool takes_turns(int height) { return QK_TURNS && height >= QK_LEAST_TURN_TOKENS; }
 
 // A block is one or more teams, each of N_WARPS consumers and a producer, with a part of the block's K and a ring of
 // its own. In order: the code table; x's stages, which need 1024-byte alignment; the weights' stages; for each team, a

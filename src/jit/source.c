@@ -180,6 +180,7 @@ qk_status qk_kernel_source(const qk_kernel_spec *spec, const qk_target *target, 
         const int most_teams = qk_tiling_most_teams(&spec->problem, target, &spec->tiling);
         define(&out, "THREADS", qk_tiling_threads(&spec->tiling) * most_teams);
         define(&out, "RESIDENT_BLOCKS", resident / most_teams);
+        define(&out, "TURNS", qk_tiling_takes_turns(&spec->problem, target, &spec->tiling));
     } else {
         define(&out, "THREADS", QK_HELPER_THREADS);
     }

@@ -147,6 +147,13 @@ bool qk_tiling_is_persistent(const qk_problem *problem, const qk_tiling *tiling)
            !(problem->experts && qk_table_bytes(problem));
 }
 
+/* The two are then in different stages, so a ring of only two would have none to fill. */
+bool qk_tiling_takes_turns(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling) {
+    const qk_plan three_stages = {*tiling, 1, 3, 1};
+    return qk_uses_wgmma(tiling) && tiling->n_warps == 8 && tiling->tokens >= QK_LEAST_TURN_TOKENS &&
+           !qk_has_8_bit_x(problem) && qk_shared_bytes(problem, &three_stages) <= target->shared_bytes;
+}
+
 /* Below 64 tokens decoding takes longer than the products. */
 int qk_lowest_height(const qk_problem *problem, const qk_tiling *tiling) {
     const bool varies = problem->experts && qk_uses_wgmma(tiling) && !tiling->scale_on_sums && tiling->tokens > 64;

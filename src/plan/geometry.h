@@ -39,6 +39,8 @@ int qk_sm_places(const qk_problem *problem, const qk_target *target, const qk_pl
 int64_t qk_block_columns(const qk_problem *problem, const qk_tiling *tiling);
 int64_t qk_block_rows(const qk_problem *problem, const qk_tiling *tiling, int64_t m);
 int64_t qk_block_count(const qk_problem *problem, const qk_plan *plan, int64_t m);
+/* Whether two warpgroups use the tensor cores a step each, so that one still multiplies when the other stores. */
+bool qk_tiling_takes_turns(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling);
 /* A persistent kernel's blocks each do the work of several in turn, unless they split K. */
 bool qk_tiling_is_persistent(const qk_problem *problem, const qk_tiling *tiling);
 /* An expert's last tile is multiplied at this height, or at the first doubling of it that holds its rows. */
