@@ -13,10 +13,10 @@ typedef enum qk_loop {
     QK_LOOPS
 } qk_loop;
 
-/* In microseconds, but for the last. */
+/* In microseconds, but for the last line. */
 typedef struct qk_costs {
-    /* To start: a launch; more if it cannot start early; each block of an SM, stage, and KiB of unshared x in a ring.
-     */
+    /* To start: a launch; more if it cannot start early; each block of an SM, stage, and KiB of unshared x
+     * in a ring. */
     double start, late_start, launch, stage, fill;
     double no_room;  /* for the gather, which must wait for the last launch to end */
     double shortest; /* that any launch takes */

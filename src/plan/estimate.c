@@ -2,7 +2,8 @@
 
 #include <math.h>
 
-/* The steps of weights that a block has asked for when its wait for earlier kernels ends. */
+/* About the steps of weights that a block has asked for when its wait for earlier kernels ends. The costs are fitted
+ * with this one figure; pace.c gives each launch its own. */
 enum { EARLY_STEPS = 6 };
 
 /* fmin is a call, and an op makes thousands of estimates. */

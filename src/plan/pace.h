@@ -1,4 +1,5 @@
-/* When a matmul lets the next kernel start, and how much it loads while the last one ends. */
+/* When a matmul lets the next kernel start, and how much it loads while the last one ends. The mma loop reads only
+ * `early_blocks`, and has the rest compiled in. */
 #ifndef QK_PLAN_PACE_H
 #define QK_PLAN_PACE_H
 
