@@ -40,8 +40,6 @@ DEVICE float at_least(float value, float least) {
     return value;
 }
 DEVICE float magnitude(float value) { return fabsf(value); }
-// To nearest even. It saturates, and NaN gives 0.
-DEVICE int round_to_int(float value) { return __float2int_rn(value); }
 // Within 2 + |1.2 * x| units in the last place, but 0 for a subnormal, which would take three more instructions.
 DEVICE float fast_exp(float x) {
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504F));

@@ -54,7 +54,6 @@
     F(EventCreate, 2000, CUevent *, unsigned)                                                                          \
     F(EventDestroy, 4000, CUevent)                                                                                     \
     F(EventRecord, 2000, CUevent, CUstream)                                                                            \
-    F(EventSynchronize, 2000, CUevent)                                                                                 \
     F(EventElapsedTime, 2000, float *, CUevent, CUevent)
 
 #define QK_DRIVER_FIELD(name, version, ...) CUresult (*name)(__VA_ARGS__);

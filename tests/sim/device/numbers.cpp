@@ -3,7 +3,6 @@
 #include "device/instructions.h"
 
 #include <algorithm>
-#include <climits>
 #include <cmath>
 
 namespace sim {
@@ -61,10 +60,6 @@ float ptx::to_float(Format format, u16 bits) { return widen(format, bits); }
 float ptx::float_fma(float a, float b, float c) { return std::fma(a, b, c); }
 float ptx::power_of_two(float exponent) { return std::exp2(exponent); }
 float ptx::error_function(float x) { return std::erf(x); }
-
-int ptx::round_to_int(float value) {
-    return std::isnan(value) ? 0 : int(std::clamp<double>(std::nearbyint(value), INT_MIN, INT_MAX));
-}
 
 u32 ptx::pair_from_e4m3(u16 codes) {
     return make_pair(Format::f16, element(Format::e4m3, codes, 0), element(Format::e4m3, codes, 1));

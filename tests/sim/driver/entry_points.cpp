@@ -71,7 +71,6 @@ const EntryPoint ENTRY_POINTS[] = {
     ENTRY(cuEventCreate, 2000),
     ENTRY(cuEventDestroy, 4000),
     ENTRY(cuEventRecord, 2000),
-    ENTRY(cuEventSynchronize, 2000),
     ENTRY(cuEventElapsedTime, 2000),
 };
 

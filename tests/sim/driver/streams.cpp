@@ -198,14 +198,6 @@ CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
     });
 }
 
-CUresult cuEventSynchronize(CUevent handle) {
-    return call(__func__, Needs::context, [&] {
-        Event *event = nullptr;
-        SIM_TRY(find_event(handle, event));
-        return forbid_during_capture("cuEventSynchronize");
-    });
-}
-
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start_handle, CUevent end_handle) {
     return call(__func__, Needs::context, [&] {
         Event *start = nullptr, *end = nullptr;

@@ -31,7 +31,6 @@ enum class Access : int { read, write };
     F(u32, pair_from_floats, Format format, float low, float high)                                                     \
     F(float, to_float, Format format, u16 bits)                                                                        \
     F(float, float_fma, float a, float b, float c)                                                                     \
-    F(int, round_to_int, float value)                                                                                  \
     F(float, power_of_two, float exponent)                                                                             \
     F(float, error_function, float x)                                                                                  \
     F(u32, pair_from_e4m3, u16 codes)                                                                                  \

@@ -85,8 +85,7 @@ static void conversions_round_to_nearest_even_and_saturate(void **state) {
         assert_int_equal(results[i][0], code * 0x101 + 0x8000);
         assert_true(qk_load_float(QK_F16, &results[i][1], 0) == e4m3_value(code));
         assert_true(qk_load_float(QK_F16, &results[i][1], 1) == -e4m3_value(code));
-        assert_int_equal(results[i][2], lrintf(values[i]));
-        assert_memory_equal(&results[i][3], &values[i ^ 5], sizeof(float));
+        assert_memory_equal(&results[i][2], &values[i ^ 5], sizeof(float));
     }
 }
 

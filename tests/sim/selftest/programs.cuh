@@ -118,8 +118,8 @@ struct Program {
         const float value = global_load<float>(in + index * 4);
         const u16 codes = e4m3_from_floats(value, -value);
         if (makes(EXCHANGE_WITH_ENDED_LANE) && lane == 7) return;
-        global_store(out + index * 16, Vector<u32, 4>{{codes, pair_from_e4m3(codes), u32(round_to_int(value)),
-                                                       bits_of(warp_exchange(value, 5))}});
+        global_store(out + index * 16,
+                     Vector<u32, 4>{{codes, pair_from_e4m3(codes), bits_of(warp_exchange(value, 5))}});
     }
 
     DEVICE void init_barriers(int consumers) const {

@@ -27,7 +27,6 @@ DEVICE float at_most(float value, float most) {
 }
 DEVICE float at_least(float value, float least) { return -at_most(-value, -least); }
 DEVICE float magnitude(float value) { return __builtin_fabsf(value); }
-DEVICE int round_to_int(float value) { return sim::device.round_to_int(value); }
 // These two take a GPU's steps, so that their errors are of its size.
 DEVICE float fast_exp(float x) { return sim::device.power_of_two(x * 1.44269504F); }
 DEVICE float fast_divide(float a, float b) { return a * (magnitude(b) > 0x1p126F ? 0 : 1 / b); }
