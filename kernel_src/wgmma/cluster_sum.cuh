@@ -44,8 +44,10 @@ struct ClusterSum {
     }
 
     DEVICE void join() const {
-        if (split > 1 && IN_RING) cluster_arrive();
-        if (split > 1 && IN_RING) cluster_wait();
+        if (split > 1 && IN_RING) {
+            cluster_arrive();
+            cluster_wait();
+        }
     }
 
     // For a warp that has no sums.

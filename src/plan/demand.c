@@ -81,7 +81,7 @@ qk_demand qk_demand_of(const qk_problem *problem, const qk_target *target, int s
     const qk_tiling *tiling = &plan->tiling;
     const qk_packing packing = qk_packing_of(problem);
     const workload work = workload_of(problem, tiling, m);
-    const int strips = tiling->strips * tiling->n_warps, teams = tiling->k_warps * plan->teams;
+    const int strips = qk_tiling_strips(tiling), teams = tiling->k_warps * plan->teams;
     qk_demand demand = {.loop = loop_of(tiling),
                         .sms = sm_count,
                         .blocks = (double)qk_block_columns(problem, tiling) * work.row_tiles * plan->split,

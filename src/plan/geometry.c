@@ -8,8 +8,7 @@
 
 enum { WARP = 32, FRAGMENT_BYTES = 512, MAX_WORKSPACE_BYTES = 16 << 20 };
 
-static int block_strips(const qk_tiling *tiling) { return tiling->strips * tiling->n_warps; }
-static int block_fragments(const qk_tiling *tiling) { return block_strips(tiling) * tiling->tokens / 8; }
+static int block_fragments(const qk_tiling *tiling) { return qk_tiling_strips(tiling) * tiling->tokens / 8; }
 static int thread_sums(const qk_tiling *tiling) {
     return tiling->strips * tiling->tokens / (tiling->scale_on_sums ? 1 : 2);
 }
@@ -101,7 +100,7 @@ int qk_table_bytes(const qk_problem *problem) {
 int qk_stage_bytes(const qk_problem *problem, const qk_tiling *tiling) {
     const qk_packing packing = qk_packing_of(problem);
     return tiling->k_warps *
-           (tiling->tokens * QK_TILE_K * packing.x_bytes + block_strips(tiling) * packing.strip_bytes);
+           (tiling->tokens * QK_TILE_K * packing.x_bytes + qk_tiling_strips(tiling) * packing.strip_bytes);
 }
 
 static int64_t cluster_parts_bytes(const qk_plan *plan) {
@@ -129,7 +128,7 @@ int qk_sm_places(const qk_problem *problem, const qk_target *target, const qk_pl
 }
 
 int64_t qk_block_columns(const qk_problem *problem, const qk_tiling *tiling) {
-    return qk_ceil_div(qk_round_up(problem->n, QK_TILE_N) / QK_STRIP_N, block_strips(tiling));
+    return qk_ceil_div(qk_round_up(problem->n, QK_TILE_N) / QK_STRIP_N, qk_tiling_strips(tiling));
 }
 
 int64_t qk_block_rows(const qk_problem *problem, const qk_tiling *tiling, int64_t m) {
@@ -143,7 +142,7 @@ int64_t qk_block_count(const qk_problem *problem, const qk_plan *plan, int64_t m
 
 /* An SM holds just one such block, so nothing else would hide its start. Each expert would need its own table. */
 bool qk_tiling_is_persistent(const qk_problem *problem, const qk_tiling *tiling) {
-    return qk_uses_wgmma(tiling) && tiling->tokens * block_strips(tiling) >= 1024 &&
+    return qk_uses_wgmma(tiling) && tiling->tokens * qk_tiling_strips(tiling) >= 1024 &&
            !(problem->experts && qk_table_bytes(problem));
 }
 

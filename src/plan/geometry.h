@@ -9,6 +9,8 @@ enum { QK_MAX_STAGES = 16, QK_MOST_WGMMA_RESIDENT = 6, QK_BLOCK_RESERVED_BYTES =
 
 bool qk_tiling_equal(const qk_tiling *a, const qk_tiling *b);
 bool qk_plan_equal(const qk_plan *a, const qk_plan *b);
+/* Of one team. */
+static inline int qk_tiling_strips(const qk_tiling *tiling) { return tiling->strips * tiling->n_warps; }
 /* Whether the consumers take the registers of a whole producer warpgroup. */
 bool qk_tiling_borrows_registers(const qk_tiling *tiling);
 /* Whether a plan may have several teams. */

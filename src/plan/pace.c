@@ -28,7 +28,7 @@ qk_pace qk_pace_of(const qk_problem *problem, const qk_packing *packing, const q
                     .early_steps = (int)qk_min(plan->stages, early_steps(problem, plan, places, blocks > wave)),
                     .eighths = 6};
     if (sm_count == 0 || !qk_uses_wgmma(tiling) || tiling->tokens > QK_MOST_PREFETCHING_TOKENS) return pace;
-    const int strips = (int)qk_min(blocks, wave) * plan->teams * tiling->strips * tiling->n_warps;
+    const int strips = (int)qk_min(blocks, wave) * plan->teams * qk_tiling_strips(tiling);
     const int window = WINDOW_BYTES / strips * QK_TILE_STRIPS / 128 * 128;
     pace.prefetched_steps = (int)qk_min(MOST_PREFETCHED_BYTES / (strips * packing->strip_bytes), MOST_PREFETCHED_STEPS);
     pace.window_bytes = (int)qk_min(qk_max(window, LEAST_WINDOW), MOST_WINDOW);
