@@ -130,7 +130,8 @@ const qk_cli_command qk_cli_bench = {
                    "--suite gemv times the dense GEMV, on fp16 matrices from 32 MiB up.\n"
                    "--suite formats sums the layers of llama3-8b for each family of formats, at M = 1,16,1024.\n"
                    "--suite moe times a whole expert layer of mixtral-8x7b, qwen3-30b-a3b and gpt-oss-20b, each of\n"
-                   "which is a suite too, at 1,16,64,4096 tokens. With --experts, N and K are those of gate and up.",
+                   "which is a suite too, at 1,16,64,4096 tokens. With --experts, N and K are those of gate and up.\n"
+                   "From 1024 tokens on, an expert layer's time is the median of 41 replays.",
     .examples = "qkiln bench --suite llama3-8b --weight q4_k\n"
                 "qkiln bench --suite formats\n"
                 "qkiln bench --suite moe\n"

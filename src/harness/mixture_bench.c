@@ -166,7 +166,9 @@ static qk_status time_layer(baselines *against, qk_mixture_times *times) {
     const qk_contender cublas = {launch_cublas, against, (int)qk_max(4, qk_ceil_div(dense_copies, bench->touched)),
                                  NAN};
     qk_contender contenders[] = {floor, contender_for(&whole), floor, cublas};
-    QK_TRY(qk_time_interleaved(gpu, contenders, against->dense[0].cublas ? 4 : 2));
+    const int count = against->dense[0].cublas ? 4 : 2;
+    QK_TRY(bench->mixture->desc.tokens >= 1024 ? qk_time_sustained(gpu, contenders, count)
+                                               : qk_time_interleaved(gpu, contenders, count));
     times->layer = (qk_bench_times){contenders[1].microseconds, contenders[0].microseconds, contenders[3].microseconds};
     return QK_OK;
 }

@@ -20,5 +20,7 @@ typedef struct qk_contender {
 /* Replays the contenders' graphs in turn, because a card's clock drifts under load, and takes each one's median of five
  * replays. Launch 0 is also made once outside the capture, where it may load what it needs. */
 qk_status qk_time_interleaved(const qk_gpu *gpu, qk_contender *contenders, int count);
+/* The same with 41 replays. At the power limit the clock swings by a tenth, about as slowly as five go by. */
+qk_status qk_time_sustained(const qk_gpu *gpu, qk_contender *contenders, int count);
 
 #endif
