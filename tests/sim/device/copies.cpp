@@ -22,9 +22,9 @@ const TensorMap &find_tensor_map(const void *address) {
     return map;
 }
 
-void check_box(const TensorMap &map, int column) {
-    if (map.rank != 2)
-        fault(*running, CUDA_ERROR_ILLEGAL_INSTRUCTION, "a 2-D tensor_copy with a map of rank %u", map.rank);
+void check_box(const TensorMap &map, u32 rank, int column) {
+    if (map.rank != rank)
+        fault(*running, CUDA_ERROR_ILLEGAL_INSTRUCTION, "a %u-D tensor_copy with a map of rank %u", rank, map.rank);
     if (!map.plain || (map.swizzle_bytes && map.box[0] * map.element_bytes != map.swizzle_bytes))
         fault(
             *running, BROKEN_RULE,
@@ -35,11 +35,13 @@ void check_box(const TensorMap &map, int column) {
 }
 
 // 16 bytes of a row. What lies outside the tensor is zeros.
-Transfer tensor_chunk(const TensorMap &map, long long row, long long first_byte, u32 to) {
+Transfer tensor_chunk(const TensorMap &map, long long plane, long long row, long long first_byte, u32 to) {
     const u64 row_bytes = map.sizes[0] * map.element_bytes;
-    if (u64(row) >= map.sizes[1] || u64(first_byte) >= row_bytes) return {to, CHUNK, nullptr, 0};
+    const u64 planes = map.rank > 2 ? map.sizes[2] : 1;
+    if (u64(plane) >= planes || u64(row) >= map.sizes[1] || u64(first_byte) >= row_bytes)
+        return {to, CHUNK, nullptr, 0};
     const u32 valid = u32(std::min<u64>(CHUNK, row_bytes - u64(first_byte)));
-    const u64 from = map.address + u64(row) * map.row_stride + u64(first_byte);
+    const u64 from = map.address + u64(plane) * map.strides[1] + u64(row) * map.strides[0] + u64(first_byte);
     return {to, CHUNK, access_global("tensor_copy", from, valid, CHUNK, Access::read), valid};
 }
 
@@ -92,21 +94,23 @@ void ptx::bulk_copy(u32 to, const void *from, u32 bytes, u32 barrier) {
     send(block, barrier_for_transfer(block, what, barrier), what, transfer);
 }
 
-void ptx::tensor_copy(u32 to, const void *map, int column, int row, u32 barrier) {
+void ptx::tensor_copy(u32 to, const void *map, u32 rank, int column, int row, int plane, u32 barrier) {
     const char *what = "tensor_copy";
     Block &block = *running->block;
     const TensorMap &tensor = find_tensor_map(map);
-    check_box(tensor, column);
+    check_box(tensor, rank, column);
     Barrier &completion = barrier_for_transfer(block, what, barrier);
     const u32 row_bytes = tensor.box[0] * tensor.element_bytes;
-    block.shared.offset_of(*running, what, to, row_bytes * tensor.box[1], BOX_ALIGNMENT);
+    const u32 rows = tensor.box[1] * (rank > 2 ? tensor.box[2] : 1); // of all planes
+    block.shared.offset_of(*running, what, to, row_bytes * rows, BOX_ALIGNMENT);
     const long long first_byte = static_cast<long long>(column) * tensor.element_bytes;
-    for (u32 r = 0; r < tensor.box[1]; r++)
+    for (u32 r = 0; r < rows; r++)
         for (u32 byte = 0; byte < row_bytes; byte += CHUNK) {
             const u32 address = swizzle(to + r * row_bytes + byte, tensor.swizzle_bytes);
             const u32 offset = block.shared.offset_of(*running, what, address, CHUNK, CHUNK);
             send(block, completion, what,
-                 tensor_chunk(tensor, static_cast<long long>(row) + r, first_byte + byte, offset));
+                 tensor_chunk(tensor, static_cast<long long>(plane) + r / tensor.box[1],
+                              static_cast<long long>(row) + r % tensor.box[1], first_byte + byte, offset));
         }
 }
 

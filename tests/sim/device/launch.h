@@ -35,8 +35,8 @@ Outcome run_grid(const Launch &launch);
 struct TensorMap {
     static constexpr u64 MAGIC = 0x70616d726f736e65;
     u64 magic, address;
-    u64 sizes[2], row_stride;
-    u32 box[2];
+    u64 sizes[3], strides[2];
+    u32 box[3];
     u32 rank, element_bytes, swizzle_bytes; // 0 for no swizzle
     bool plain;                             // not interleaved, every element taken, and filled with zeros
 };

@@ -76,6 +76,7 @@ u8 *SharedMemory::write(const Thread &thread, const char *what, u32 offset, u32 
         check_against_writes(thread, what, chunk, touched);
         check_against_reads(thread, what, chunk, touched);
         chunks[chunk].write.record(thread.warp->now(), touched);
+        chunks[chunk].fenced = false;
     });
     return &bytes[offset];
 }
@@ -88,6 +89,10 @@ void SharedMemory::reserve_for_barrier(const Thread &thread, u32 offset) {
 bool SharedMemory::written_by_thread(u32 offset) const {
     const Touch &last = chunks[offset / CHUNK].write;
     return last.tick > 0 && last.agent < block.cluster.warps.size();
+}
+
+void SharedMemory::fence(const Thread &thread) {
+    for (Chunk &chunk : chunks) chunk.fenced |= thread.warp->clock.has_seen({chunk.write.agent, chunk.write.tick});
 }
 
 void SharedMemory::start_transfer(const Thread &thread, const char *what, const Transfer &transfer) {
@@ -104,6 +109,11 @@ void SharedMemory::finish_transfer(const Transfer &transfer, Moment moment) {
         chunks[chunk].write.record(moment, touched);
     });
     in_flight -= transfer.size;
+}
+
+// A warp's lanes share a clock, so one of them does it for all.
+void ptx::proxy_fence() {
+    if (running == &running->warp->lanes[0]) running->block->shared.fence(*running);
 }
 
 u32 ptx::shared_base() { return running->block->shared_base(); }

@@ -31,6 +31,9 @@ class SharedMemory {
     void reserve_for_barrier(const Thread &thread, u32 offset);
     // Whether the chunk's last write came from a thread and not from the copy engine.
     bool written_by_thread(u32 offset) const;
+    // Whether it did, and no proxy fence has come after it.
+    bool lacks_fence(u32 offset) const { return written_by_thread(offset) && !chunks[offset / CHUNK].fenced; }
+    void fence(const Thread &thread);
 
     // Whole chunks. Between these two they hold poison, and any access to them is a fault.
     void start_transfer(const Thread &thread, const char *what, const Transfer &transfer);
@@ -46,7 +49,7 @@ class SharedMemory {
     struct Chunk {
         Touch write;
         u16 barrier_bytes = 0;
-        bool in_flight = false;
+        bool in_flight = false, fenced = false;
     };
 
     void check_against_writes(const Thread &thread, const char *what, u32 chunk, u16 touched) const;

@@ -66,7 +66,7 @@ const u8 *read_b(Warp &warp, const Layout &layout, u32 column, u32 half) {
     const u32 address = block.rank << RANK_SHIFT | layout.address(column, half);
     const u32 offset = block.shared.offset_of(thread, what, address, CHUNK, CHUNK);
     const u8 *bytes = block.shared.read(thread, what, offset, CHUNK);
-    if (block.shared.written_by_thread(offset))
+    if (block.shared.lacks_fence(offset))
         fault(thread, BROKEN_RULE, "wgmma reads shared offset %u, which a thread wrote: that takes a proxy fence",
               offset);
     return bytes;

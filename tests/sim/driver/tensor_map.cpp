@@ -56,22 +56,17 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *encoded, CUtensorMapDataType type, 
         const u64 unit = interleave == CU_TENSOR_MAP_INTERLEAVE_32B ? 32 : 16;
         SIM_TRY(
             require(u64(address) % unit == 0, "the address", u64(address), "a multiple of 16 (32 if interleaved so)"));
-        TensorMap map{TensorMap::MAGIC,
-                      u64(address),
-                      {},
-                      rank > 1 ? strides[0] : 0,
-                      {},
-                      rank,
-                      ELEMENT_BYTES[type],
-                      swizzle ? 16U << swizzle : 0,
-                      !interleave && !fill};
+        TensorMap map{
+            TensorMap::MAGIC,    u64(address), {}, {}, {}, rank, ELEMENT_BYTES[type], swizzle ? 16U << swizzle : 0,
+            !interleave && !fill};
         for (u32 i = 0; i < rank; i++) {
             SIM_TRY(check_dimension(sizes[i], box[i], steps[i]));
             if (i > 0)
                 SIM_TRY(require(strides[i - 1] % unit == 0 && strides[i - 1] < u64{1} << 40, "a stride", strides[i - 1],
                                 "a multiple of 16 (32 if interleaved so) below 2^40"));
             map.plain &= i == 0 || steps[i] == 1;
-            if (i >= 2) continue;
+            if (i >= 3) continue;
+            if (i > 0) map.strides[i - 1] = strides[i - 1];
             map.sizes[i] = sizes[i];
             map.box[i] = box[i];
         }

@@ -44,8 +44,9 @@ enum class Access : int { read, write };
     F(void, barrier_wait, u32 address, u32 parity)                                                                     \
     F(bool, barrier_test, u32 address, u32 parity)                                                                     \
     F(void, bulk_copy, u32 to, const void *from, u32 bytes, u32 barrier)                                               \
-    F(void, tensor_copy, u32 to, const void *map, int column, int row, u32 barrier)                                    \
+    F(void, tensor_copy, u32 to, const void *map, u32 rank, int column, int row, int plane, u32 barrier)               \
     F(void, tensor_map_prefetch, const void *map)                                                                      \
+    F(void, proxy_fence, void)                                                                                         \
     F(void, cluster_arrive, void)                                                                                      \
     F(void, cluster_wait, void)                                                                                        \
     F(u32, in_block, u32 address, int rank)                                                                            \
