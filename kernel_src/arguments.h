@@ -47,10 +47,12 @@ typedef struct qk_divisor {
 } qk_divisor;
 
 /* Blocks are numbered by rank, then token tile within a band, then channels, then band. A band's token tiles run
- * together, and so find the weights in L2. With experts there are as many token tiles as any routing can need. */
+ * together, and so find the weights in L2. With experts there are as many token tiles as any routing can need.
+ * Those from `last_band` on are mostly short or empty, so each is a band of its own, and the empty ones come last. */
 typedef struct qk_grid_order {
     qk_divisor split; /* consecutive blocks that share K */
     qk_divisor band_tiles, last_band_tiles, band_places;
+    qk_divisor columns; /* of blocks */
     unsigned last_band;
     unsigned places; /* the blocks that there would be if none were persistent */
     int tile_tokens; /* without experts; for the wgmma loop an even share of M, which it loads sooner */
@@ -59,11 +61,21 @@ typedef struct qk_grid_order {
 enum { QK_LEAST_TURN_TOKENS = 192 };      /* with fewer, a warpgroup cannot keep the tensor cores busy alone */
 enum { QK_MOST_PREFETCHING_TOKENS = 32 }; /* higher tiles are not limited by memory */
 
-/* How a launch overlaps its neighbours. It changes no result. */
+/* The wgmma loop's teams, over all blocks, cut the weights into streams: runs of tiles that follow each other in
+ * memory. Before anything else a block asks L2 for the heads of a few, which need not be its own. */
+typedef struct qk_heads {
+    unsigned count, of_a_block;
+    unsigned spacing; /* in tiles, times 2^16 */
+    unsigned bytes;
+} qk_heads;
+
+/* When a launch loads, and how it overlaps its neighbours. It changes no result. */
 typedef struct qk_pace {
+    qk_heads heads;
+    int stages;       /* of the wgmma loop's ring; it may use fewer than it has room for */
     int early_blocks; /* the first blocks, which may start before earlier kernels end */
     /* In the wgmma loop such a block loads so many steps of weights before it waits, and brings more into L2. */
-    int early_steps, prefetched_steps;
+    int early_steps, prefetched_tiles;
     int window_bytes; /* of those, that are on their way at once for each 64 channels; a multiple of 16 */
     int eighths;      /* of that loop's steps have been asked for when the next kernel may start */
 } qk_pace;
@@ -82,8 +94,8 @@ typedef struct qk_matmul_arguments {
     int x_scale_stride; /* from token to token */
     qk_grid_order order;
     int m;            /* all rows, as output.m becomes the end of a block's */
-    int stages;       /* of the wgmma loop's ring */
     int box_tokens;   /* rows that one copy of x_map brings */
+    int by_couriers;  /* y is stored that way, if the kernel has them */
     qk_divisor teams; /* of the wgmma loop */
     qk_pace pace;
 } qk_matmul_arguments;

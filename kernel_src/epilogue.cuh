@@ -15,6 +15,8 @@ struct OutputPair {
     using Values = Vector<Total, COLUMNS>;
     PendingElement bias[2];
     int channel;
+    int token;   // the first to be stored
+    char *plain; // its place in y, if there is no residual and the pair can be stored as one
 
     // Call it after wait_for_earlier_kernels, and if registers allow well before the stores, to hide the read.
     DEVICE void start(const qk_output &output, int first_channel) {
@@ -27,7 +29,19 @@ struct OutputPair {
     }
 
     DEVICE int column() const { return COLUMNS == 2 ? channel : channel / 2; }
-    DEVICE bool is_plain(const qk_output &output) const { return output.plain && channel + 1 < output.n; }
+
+    DEVICE void aim(const qk_output &output, int first_token) {
+        token = first_token;
+        const bool is_plain = output.plain && channel + 1 < output.n;
+        plain = is_plain ? output.y + token * output.row_bytes + (i64)column() * BYTES : nullptr;
+    }
+
+    DEVICE OutputPair later(const qk_output &output, int tokens) const {
+        OutputPair moved = *this;
+        moved.token += tokens;
+        if (plain) moved.plain += tokens * output.row_bytes;
+        return moved;
+    }
 
     DEVICE Values combine(const qk_output &output, Total first, Total second) const {
         const Type type = (Type)output.bias_type;
@@ -38,35 +52,28 @@ struct OutputPair {
         return values;
     }
 
-    DEVICE char *address(const qk_output &output, int token) const {
-        return output.y + token * output.row_bytes + (i64)column() * BYTES;
-    }
-
-    // Only where is_plain().
-    DEVICE void store_plain(const qk_output &output, bool wanted, char *to, Total first, Total second) const {
+    // As y holds them, where there is no residual.
+    DEVICE auto rounded(const qk_output &output, Total first, Total second) const {
         const Values values = combine(output, first, second);
         const Total low = values.at[0], high = values.at[COLUMNS - 1];
-        if constexpr (BYTES == 4 && COLUMNS == 2)
-            global_store_if(wanted, to, Vector<u32, 2>{{bits_of(low), bits_of(high)}});
-        else if constexpr (BYTES == 4) global_store_if(wanted, to, bits_of(low));
-        else
-            global_store_if(wanted, to,
-                            (Either<COLUMNS == 2, u32, u16>)pair_from_floats<OUTPUT>((float)low, (float)high));
+        if constexpr (BYTES == 4 && COLUMNS == 2) return Vector<u32, 2>{{bits_of(low), bits_of(high)}};
+        else if constexpr (BYTES == 4) return bits_of(low);
+        else return (Either<COLUMNS == 2, u32, u16>)pair_from_floats<OUTPUT>((float)low, (float)high);
     }
 
-    DEVICE Values residual(const qk_output &output, int token) const {
+    DEVICE Values residual(const qk_output &output, int at) const {
         Values values = {};
-        if (OUTPUT == Type::int32 || !output.residual || token >= output.m) return values;
-        const char *row = output.residual + token * output.residual_row_bytes;
+        if (OUTPUT == Type::int32 || !output.residual || at >= output.m) return values;
+        const char *row = output.residual + at * output.residual_row_bytes;
 #pragma unroll
         for (int c = 0; c < COLUMNS; c++)
             if (channel + c < output.n) values.at[c] = (Total)load_element(OUTPUT, row, column() + c);
         return values;
     }
 
-    DEVICE void store(const qk_output &output, int token, Total first, Total second, Values residual) const {
-        if (token >= output.m) return;
-        char *row = output.y + token * output.row_bytes;
+    DEVICE void store(const qk_output &output, int at, Total first, Total second, Values residual) const {
+        if (at >= output.m) return;
+        char *row = output.y + at * output.row_bytes;
         const Values values = combine(output, first, second);
 #pragma unroll
         for (int c = 0; c < COLUMNS; c++) {

@@ -73,6 +73,7 @@ DEVICE void total_strip(const Sum (&sums)[SUMS], const Strip &strip, const Token
 // and the compiler would otherwise wait for each in turn.
 template <int COUNT>
 DEVICE void store_fragments(const qk_output &output, const OutputPair &pair, int token, const Fragment *totals) {
+    pin(token); // or the compiler would work out these addresses ahead of plain stores too
     OutputPair::Values residuals[2 * COUNT];
 #pragma unroll
     for (int i = 0; i < 2 * COUNT; i++) residuals[i] = pair.residual(output, token + i / 2 * 8 + i % 2);
@@ -83,35 +84,38 @@ DEVICE void store_fragments(const qk_output &output, const OutputPair &pair, int
 }
 
 template <int COUNT>
-DEVICE void store_plain_fragments(const qk_output &output, const OutputPair &pair, int token, const Fragment *totals) {
-    char *to = pair.address(output, token);
-    const int rows_left = output.m - token;
+DEVICE void store_plain_fragments(const qk_output &output, const OutputPair &pair, const Fragment *totals) {
+    char *to = pair.plain;
+    const int rows_left = output.m - pair.token;
 #pragma unroll
     for (int f = 0; f < COUNT; f++, to += 8 * output.row_bytes) {
-        pair.store_plain(output, f * 8 < rows_left, to, totals[f].at[0], totals[f].at[2]);
-        pair.store_plain(output, f * 8 + 1 < rows_left, to + output.row_bytes, totals[f].at[1], totals[f].at[3]);
+        const Total(&at)[4] = totals[f].at;
+        global_store_if(f * 8 < rows_left, to, pair.rounded(output, at[0], at[2]));
+        global_store_if(f * 8 + 1 < rows_left, to + output.row_bytes, pair.rounded(output, at[1], at[3]));
     }
 }
 
-DEVICE void store_fragment(const qk_output &output, const OutputPair &pair, int token, Fragment totals) {
-    if (pair.is_plain(output)) store_plain_fragments<1>(output, pair, token, &totals);
-    else store_fragments<1>(output, pair, token, &totals);
+DEVICE void store_fragment(const qk_output &output, const OutputPair &pair, Fragment totals) {
+    if (pair.plain) store_plain_fragments<1>(output, pair, &totals);
+    else store_fragments<1>(output, pair, pair.token, &totals);
 }
 
-// The general path is a rolled loop that shifts the fragments down: unrolled, it would be most of the kernel.
+// A rolled loop that shifts the fragments down: unrolled, it would be most of the kernel.
 template <int COUNT>
-DEVICE void store_strip(const qk_output &output, const OutputPair &pair, int token, Fragment (&totals)[COUNT]) {
+DEVICE void store_any_strip(const qk_output &output, const OutputPair &pair, Fragment (&totals)[COUNT]) {
     constexpr int BATCH = smaller(COUNT & -COUNT, 4);
-    if (pair.is_plain(output)) {
-        store_plain_fragments<COUNT>(output, pair, token, totals);
-        return;
-    }
 #pragma unroll 1
     for (int first = 0; first < COUNT; first += BATCH) {
-        store_fragments<BATCH>(output, pair, token + first * 8, totals);
+        store_fragments<BATCH>(output, pair, pair.token + first * 8, totals);
 #pragma unroll
         for (int f = BATCH; f < COUNT; f++) totals[f - BATCH] = totals[f];
     }
+}
+
+template <int COUNT>
+DEVICE void store_strip(const qk_output &output, const OutputPair &pair, Fragment (&totals)[COUNT]) {
+    if (pair.plain) store_plain_fragments<COUNT>(output, pair, totals);
+    else store_any_strip(output, pair, totals);
 }
 
 // By elements, or the compiler would index the registers.

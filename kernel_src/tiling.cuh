@@ -8,6 +8,7 @@
 #include "ptx/overlap.cuh"
 
 constexpr int TOKENS = QK_TOKENS, STRIPS = QK_STRIPS, N_WARPS = QK_N_WARPS;
+constexpr int STEP_TILES = QK_STEP_TILES; // of K, which is then whole steps
 constexpr bool EXPERTS = QK_EXPERTS;
 // The most rows of a tile that is multiplied at less than its full height.
 constexpr int SHORT_ROWS = QK_LOWEST_HEIGHT == TOKENS ? 0 : TOKENS > 128 ? 128 : 64;
@@ -15,6 +16,11 @@ constexpr int BLOCK_STRIPS = STRIPS * N_WARPS;
 constexpr int X_ROW_BYTES = QK_TILE_K * X_BYTES, X_TILE_BYTES = TOKENS * X_ROW_BYTES;
 
 DEVICE u32 quotient(u32 n, qk_divisor by) { return (u32)((u64)n * by.multiplier >> by.shift); }
+
+// Where so many tiles are cut into parts, between steps.
+DEVICE int tiles_before(int part, qk_divisor parts, int tiles) {
+    return (int)quotient(part * ((u32)tiles / STEP_TILES), parts) * STEP_TILES;
+}
 
 struct BlockPlace {
     int rank; // among the blocks that share K
@@ -24,26 +30,39 @@ struct BlockPlace {
 
     DEVICE BlockPlace(const qk_matmul_arguments &arguments, u32 block) {
         const qk_grid_order &order = arguments.order;
-        const u32 index = quotient(block, order.split), band = quotient(index, order.band_places);
-        const qk_divisor tiles = band == order.last_band ? order.last_band_tiles : order.band_tiles;
-        const u32 within = index - band * order.band_places.value, column = quotient(within, tiles);
+        const u32 index = quotient(block, order.split);
         rank = (int)(block - index * order.split.value);
+        if (EXPERTS && index >= order.last_band * order.band_places.value) set_tile(order, index);
+        else set_tile_in_band(order, index);
+        token = EXPERTS ? 0 : m_tile * order.tile_tokens;
+        k_tile = tiles_before(rank, order.split, arguments.weights.k_tiles);
+        // Through a shuffle, or the compiler would work it out again in every step.
+        k_tiles = warp_uniform(tiles_before(rank + 1, order.split, arguments.weights.k_tiles)) - k_tile;
+    }
+
+    DEVICE void set_tile(const qk_grid_order &order, u32 index) {
+        m_tile = (int)quotient(index, order.columns);
+        strip = (int)(index - m_tile * order.columns.value) * BLOCK_STRIPS;
+    }
+
+    DEVICE void set_tile_in_band(const qk_grid_order &order, u32 index) {
+        const u32 band = quotient(index, order.band_places);
+        const qk_divisor tiles = !EXPERTS && band == order.last_band ? order.last_band_tiles : order.band_tiles;
+        const u32 within = index - band * order.band_places.value, column = quotient(within, tiles);
         // Experts' tiles differ in height, so a persistent block must not always have the same one of a band.
         const u32 turned = EXPERTS ? within + column : within;
         m_tile = (int)(band * order.band_tiles.value + turned - quotient(turned, tiles) * tiles.value);
-        token = EXPERTS ? 0 : m_tile * order.tile_tokens;
         strip = (int)column * BLOCK_STRIPS;
-        k_tile = (int)quotient(rank * arguments.weights.k_tiles, order.split);
-        // Through a shuffle, or the compiler would work it out again in every step.
-        k_tiles = warp_uniform((int)quotient((rank + 1) * arguments.weights.k_tiles, order.split)) - k_tile;
     }
+
+    DEVICE int steps() const { return (int)((u32)k_tiles / STEP_TILES); }
 
     // A team's run of its K.
     DEVICE BlockPlace part(int team, qk_divisor teams) const {
         BlockPlace own = *this;
-        const int before = (int)quotient(team * k_tiles, teams);
+        const int before = tiles_before(team, teams, k_tiles);
         own.k_tile += before;
-        own.k_tiles = warp_uniform((int)quotient((team + 1) * k_tiles, teams) - before);
+        own.k_tiles = warp_uniform(tiles_before(team + 1, teams, k_tiles) - before);
         return own;
     }
 

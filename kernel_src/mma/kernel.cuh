@@ -111,7 +111,8 @@ struct Warp {
 #pragma unroll
         for (int s = 0; s < STRIPS; s++) {
             if (arguments.order.split.value == 1) {
-                store_strip(arguments.output, pairs[s], place.lane_token(lane), totals[s]);
+                pairs[s].aim(arguments.output, place.lane_token(lane));
+                store_strip(arguments.output, pairs[s], totals[s]);
                 continue;
             }
 #pragma unroll
@@ -120,7 +121,7 @@ struct Warp {
     }
 
     // The teams' sums meet in the ring's memory, and fragments are dealt round the teams to be added and stored.
-    DEVICE void store_sums_of_teams() const {
+    DEVICE void store_sums_of_teams() {
         constexpr int PARTS_BYTES = K_WARPS * FRAGMENT_BYTES;
         const SharedAddress parts = shared_base() + warp % N_WARPS * STRIPS * FRAGMENTS * PARTS_BYTES + lane * 16;
         block_sync();
@@ -133,8 +134,9 @@ struct Warp {
 #pragma unroll 1
             for (int f = (team + s * FRAGMENTS * (K_WARPS - 1)) % K_WARPS; f < FRAGMENTS; f += K_WARPS) {
                 const Fragment total = add_parts(parts + (s * FRAGMENTS + f) * PARTS_BYTES, K_WARPS);
+                pairs[s].aim(arguments.output, place.lane_token(lane) + f * 8);
                 if (arguments.order.split.value > 1) store_partial(s, f, total);
-                else store_fragment(arguments.output, pairs[s], place.lane_token(lane) + f * 8, total);
+                else store_fragment(arguments.output, pairs[s], total);
             }
         }
     }

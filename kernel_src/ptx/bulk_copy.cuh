@@ -25,7 +25,10 @@ DEVICE void bulk_copy(SharedAddress to, const void *from, u32 bytes, SharedAddre
                  : "memory");
 }
 
-// Likewise aligned.
+// Later copies and wgmmas then come after the threads' writes to shared memory that this one has seen.
+DEVICE void proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// As aligned as a copy.
 DEVICE void bulk_prefetch_to_l2(const void *from, u32 bytes, u64 policy) {
     asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(from), "r"(bytes), "l"(policy));
 }
@@ -35,6 +38,14 @@ DEVICE void tensor_copy(SharedAddress to, const void *map, int column, int row, 
     asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  " [%0], [%1, {%2, %3}], [%4];" ::"r"(to),
                  "l"(map), "r"(column), "r"(row), "r"(barrier)
+                 : "memory");
+}
+
+// Likewise for a 3-D map, from its first column.
+DEVICE void tensor_copy_planes(SharedAddress to, const void *map, int row, int plane, SharedAddress barrier) {
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {0, %2, %3}], [%4];" ::"r"(to),
+                 "l"(map), "r"(row), "r"(plane), "r"(barrier)
                  : "memory");
 }
 

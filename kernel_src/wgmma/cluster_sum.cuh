@@ -27,6 +27,9 @@ struct ClusterSum {
 
     DEVICE bool swaps_halves() const { return FRAGMENTS % 2 == 0 && split == 2; }
 
+    // Of the tile's, before the first that this block may store.
+    DEVICE int skipped_tokens() const { return swaps_halves() ? rank * HALF * 8 : 0; }
+
     DEVICE void init_barrier() const {
         const int dealt = (int)quotient(BLOCK_FRAGMENTS - rank + split - 1, ranks);
         barrier_init(arrived, 1);
@@ -63,7 +66,7 @@ struct ClusterSum {
     }
 
     // Remote stores take 40 cycles a fragment. So two blocks keep half the tokens each, and send only the others.
-    DEVICE void swap_halves(const qk_output &output, const OutputPair (&pairs)[STRIPS], int token, SharedAddress own,
+    DEVICE void swap_halves(const qk_output &output, const OutputPair (&pairs)[STRIPS], SharedAddress own,
                             const StripTotals (&totals)[STRIPS]) const {
         Fragment kept[STRIPS][HALF];
 #pragma unroll
@@ -76,11 +79,11 @@ struct ClusterSum {
 #pragma unroll
         for (int i = 0; i < STRIPS * HALF; i++) add_part(kept[i / HALF][i % HALF], own + i * FRAGMENT_BYTES);
 #pragma unroll
-        for (int s = 0; s < STRIPS; s++) store_strip(output, pairs[s], token + rank * HALF * 8, kept[s]);
+        for (int s = 0; s < STRIPS; s++) store_strip(output, pairs[s], kept[s]);
     }
 
     // Fragments go round the ranks, from the block's fragment `first` on.
-    DEVICE void deal(const qk_output &output, const OutputPair (&pairs)[STRIPS], int token, int first, int lane,
+    DEVICE void deal(const qk_output &output, const OutputPair (&pairs)[STRIPS], int first, int lane,
                      const StripTotals (&totals)[STRIPS]) const {
         const SharedAddress own = parts + first * FRAGMENT_BYTES + lane * 16;
         const int first_owner = first - (int)quotient(first, ranks) * split;
@@ -95,20 +98,19 @@ struct ClusterSum {
         for (int s = 0; s < STRIPS; s++) {
 #pragma unroll 1
             for (; i < (s + 1) * FRAGMENTS; i += split)
-                store_fragment(output, pairs[s], token + (i - s * FRAGMENTS) * 8,
+                store_fragment(output, pairs[s].later(output, (i - s * FRAGMENTS) * 8),
                                add_parts(own + (i - rank) * FRAGMENT_BYTES, split));
         }
     }
 
-    DEVICE void store(const qk_output &output, const OutputPair (&pairs)[STRIPS], int token, int warp, int lane,
+    DEVICE void store(const qk_output &output, const OutputPair (&pairs)[STRIPS], int warp, int lane,
                       const StripTotals (&totals)[STRIPS]) const {
         // Through a shuffle, or a persistent block would hold every fragment's address in a register all along.
         const int first = (QK_PERSISTENT ? warp_uniform(warp) : warp) * STRIPS * FRAGMENTS;
         join();
         if constexpr (FRAGMENTS % 2 == 0) {
-            if (split == 2)
-                return swap_halves(output, pairs, token, parts + first / 2 * FRAGMENT_BYTES + lane * 16, totals);
+            if (split == 2) return swap_halves(output, pairs, parts + first / 2 * FRAGMENT_BYTES + lane * 16, totals);
         }
-        deal(output, pairs, token, first, lane, totals);
+        deal(output, pairs, first, lane, totals);
     }
 };

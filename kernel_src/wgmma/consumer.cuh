@@ -8,6 +8,7 @@
 DEVICE int strip_of(int warp, int s) { return (warp / 4 * STRIPS + s) * QK_TILE_STRIPS + warp % 4; }
 
 struct Consumer {
+    static_assert(STEP_TILES == 1 || SUM_RUNS == 1, "only start_run goes on to a stage's next tile");
     static constexpr int HALF = TILE_STEPS / 2, RUN = TILE_STEPS / GROUPS, AT_ONCE = smaller(RUN, HALF);
     const qk_matmul_arguments &arguments;
     const BlockPlace &place;
@@ -33,12 +34,12 @@ struct Consumer {
     }
 
     // The product of step `fresh` replaces what `into` held.
-    template <int COUNT, class Sums> DEVICE void start_steps(int first, int fresh, Sums &into) {
+    template <int COUNT, class Sums> DEVICE void start_steps(int first, int fresh, Sums &into, int tile = 0) {
         wgmma_fence();
 #pragma unroll
         for (int i = 0; i < COUNT * STRIPS; i++) {
             const int step = first + i / STRIPS, s = i % STRIPS;
-            const u64 x_step = at.descriptor + (step / 4 * SLAB_BYTES + step % 4 * 32) / 16;
+            const u64 x_step = at.descriptor + (tile * X_TILE_BYTES + step / 4 * SLAB_BYTES + step % 4 * 32) / 16;
             if (step == fresh) wgmma<ACTIVATION, false>(into[s], operands[step][s], x_step);
             else wgmma<ACTIVATION, true>(into[s], operands[step][s], x_step);
         }
@@ -56,15 +57,31 @@ struct Consumer {
         if (lane == 0) barrier_arrive(to_release);
     }
 
-    DEVICE void open_tile(int k_tile) {
-        barrier_wait(at.full, at.parity);
+    // `tile` counts within the stage.
+    DEVICE void read_tile(int k_tile, int tile) {
 #pragma unroll
-        for (int s = 0; s < STRIPS; s++)
-            strips[s].read(arguments.weights, at.weights + strip_of(warp, s) * STRIP_BYTES, k_tile);
+        for (int s = 0; s < STRIPS; s++) {
+            const int earlier_tiles = (warp / 4 * STRIPS + s) * (STEP_TILES - 1) + tile;
+            strips[s].read(arguments.weights, at.weights + strip_of(warp, s) * STRIP_BYTES + earlier_tiles * TILE_BYTES,
+                           k_tile);
+        }
+    }
+
+    DEVICE void open_stage(int k_tile) {
+        if constexpr (STEP_TILES == 1 || !QK_TEAMS) {
+            barrier_wait(at.full, at.parity);
+        } else if (!in_all_lanes(barrier_has_passed(at.full, at.parity))) {
+            // These rings have few stages, and memory is behind, so the last one should not stand unused.
+            wgmma_wait<0>();
+            release_previous();
+            to_release = ring.spare();
+            barrier_wait(at.full, at.parity);
+        }
+        read_tile(k_tile, 0);
     }
 
     // False after the last.
-    DEVICE bool close_tile() {
+    DEVICE bool close_stage() {
         to_release = at.empty();
         return at.advance(ring);
     }
@@ -84,7 +101,7 @@ struct Consumer {
         bool more = !EXPERTS || place.k_tiles > 0;
 #pragma unroll 1
         for (int k_tile = place.k_tile; more; k_tile++) {
-            open_tile(k_tile);
+            open_stage(k_tile);
 #pragma unroll
             for (int quarter = 0; quarter < 4; quarter++) {
                 decode_steps<QUARTER>(quarter * QUARTER);
@@ -94,7 +111,7 @@ struct Consumer {
                 wgmma_wait<2>();
                 if (quarter == 1) release_previous();
             }
-            more = close_tile();
+            more = close_stage();
         }
         finish_steps(into);
     }
@@ -111,20 +128,21 @@ struct Consumer {
     DEVICE int among_fetched(int k_tile) const { return (k_tile - place.k_tile) & (TokenScales::TILES - 1); }
 
     // Its first steps have been decoded.
-    DEVICE void start_run(int run, int k_tile, StripSums (&sums)[STRIPS]) {
+    DEVICE void start_run(int run, int k_tile, int tile, StripSums (&sums)[STRIPS]) {
         finish_steps(products);
-        if (run == 0) release_previous();
+        if (run == 0 && tile == 0) release_previous();
         if (X_BLOCK_SCALES && run == 1 % GROUPS)
             token_scales.spread(lane, among_fetched(GROUPS == 1 ? k_tile - 1 : k_tile));
         if (X_BLOCK_SCALES && run == 0 && among_fetched(k_tile) == 0)
             token_scales.fetch(arguments, place.token, lane, k_tile);
         add_last_run(sums);
-        start_steps<AT_ONCE>(run * RUN, run * RUN, products);
+        start_steps<AT_ONCE>(run * RUN, run * RUN, products, tile);
 #pragma unroll
         for (int s = 0; s < STRIPS; s++) run_scales[s] = strips[s].run_scales(run);
         if constexpr (RUN > HALF) {
             decode_steps<HALF>(HALF);
-            start_steps<HALF>(HALF, -1, products);
+            if (tile + 1 < STEP_TILES) read_tile(k_tile + 1, tile + 1);
+            start_steps<HALF>(HALF, -1, products, tile);
             wgmma_wait<1>();
         }
     }
@@ -132,17 +150,18 @@ struct Consumer {
     // A run's products join the sums only once the next run has been decoded, which hides the wait for them. That
     // wait starts the loop's body, as ptxas would lift it above any decoding that stood there before it.
     DEVICE void add_scaled_tiles(StripSums (&sums)[STRIPS]) {
-        open_tile(place.k_tile);
+        open_stage(place.k_tile);
         decode_steps<AT_ONCE>(0);
 #pragma unroll 1
         for (int k_tile = place.k_tile;;) {
 #pragma unroll
-            for (int run = 0; run < SUM_RUNS; run++) {
-                if (run > 0) decode_steps<AT_ONCE>(run * RUN);
-                start_run(run, k_tile, sums);
+            for (int i = 0; i < STEP_TILES * SUM_RUNS; i++) {
+                const int tile = i / GROUPS, run = i % GROUPS;
+                if (i > 0) decode_steps<AT_ONCE>(run * RUN);
+                start_run(run, k_tile + tile, tile, sums);
             }
-            if (!close_tile()) break;
-            open_tile(++k_tile);
+            if (!close_stage()) break;
+            open_stage(k_tile += STEP_TILES);
             decode_steps<AT_ONCE>(0);
         }
         finish_steps(products);
@@ -155,7 +174,7 @@ struct Consumer {
         Sum sums[STRIPS][4 * COUNT] = {};
         token_scales.read_for_rows<true>(arguments, place.token, lane);
         if constexpr (QK_PERSISTENT) at.agree_on_stage(ring);
-        at.set_steps(ring, place.k_tiles);
+        at.set_steps(ring, place.steps());
         if constexpr (SUM_RUNS > 0) add_scaled_tiles(sums);
         else add_tiles(sums);
         if constexpr (QK_PERSISTENT) release_previous();

@@ -2,6 +2,7 @@
 #pragma once
 #include "wgmma/cluster_sum.cuh"
 #include "wgmma/consumer.cuh"
+#include "wgmma/courier.cuh"
 #include "wgmma/notices.cuh"
 #include "wgmma/prefetcher.cuh"
 #include "wgmma/team_sum.cuh"
@@ -11,6 +12,9 @@ constexpr bool BORROW_REGISTERS = QK_BORROW_REGISTERS;
 // A producer works out its first addresses while the consumers set up the barriers, unless it has other waits first.
 constexpr bool PRODUCER_SYNCS_LATE = !EXPERTS && !BORROW_REGISTERS;
 
+// The next kernel waits while the last sums are stored. The lowest tiles have registers to hold their place in y ready.
+constexpr bool AIMS_EARLY = KEEPS_PLACE && TOKENS * STRIPS <= 32;
+
 // What stays the same from one of a block's places to the next.
 struct Block {
     const void *x_map;
@@ -19,6 +23,7 @@ struct Block {
     const ClusterSum cluster;
     RingPosition at{ring};
     Prefetcher prefetcher;
+    Mailbox mailbox;
     bool started = false;
 
     DEVICE explicit Block(const qk_matmul_arguments &arguments)
@@ -27,7 +32,7 @@ struct Block {
           consumers(teams * N_WARPS), team(!QK_TEAMS          ? 0
                                            : warp < consumers ? warp / N_WARPS
                                                               : warp - consumers),
-          ring(arguments.stages, team, teams), cluster(ring, teams, arguments.order.split) {}
+          ring(arguments.pace.stages, team, teams), cluster(ring, teams, arguments.order.split) {}
 
     DEVICE bool is_producer() const { return warp == consumers + team; }
 
@@ -35,6 +40,8 @@ struct Block {
         if (warp >= consumers || !is_elected()) return;
         ring.init_barriers(warp % N_WARPS);
         if (PREFETCHES && warp % N_WARPS == Prefetcher::CONSUMER) barrier_init(ring.probe_arrived(), 1);
+        if (PREFETCHES && warp % N_WARPS == 0) barrier_init(ring.wait_ended(), 1);
+        if (COURIERS && warp % 4 == 0) ring.init_mailbox(warp / 4);
         if (warp == N_WARPS - 2 && cluster.split > 1) cluster.init_barrier();
         if (warp == N_WARPS - 1) ring.init_common_barriers(teams);
         barrier_publish();
@@ -77,6 +84,7 @@ struct Block {
         Producer producer = {arguments, place, ring, x_map};
         if (PRODUCER_SYNCS_LATE && !started) wait_for_barriers();
         producer.load_from(started ? 0 : producer.start(at), at);
+        if (uses_couriers(arguments)) grant_stage(ring, at);
     }
 
     // The first team fills it, so that no producer need wait.
@@ -97,8 +105,16 @@ struct Block {
         wait_for_earlier_kernels();
     }
 
+    DEVICE void aim(const qk_output &output, OutputPair (&pairs)[STRIPS], int token) const {
+#pragma unroll
+        for (OutputPair &pair : pairs) {
+            pair.aim(output, token + cluster.skipped_tokens());
+            if constexpr (AIMS_EARLY) pin(pair.plain);
+        }
+    }
+
     // At the lowest height that holds the rows. If heights met again before the stores, ptxas would serialise or spill.
-    template <int HEIGHT> DEVICE void multiply_and_store(Consumer &consumer, const OutputPair (&pairs)[STRIPS]) const {
+    template <int HEIGHT> DEVICE void multiply_and_store(Consumer &consumer, OutputPair (&pairs)[STRIPS]) {
         const qk_output &output = consumer.arguments.output;
         if constexpr (HEIGHT < TOKENS) {
             if (output.m - consumer.place.token > HEIGHT || cluster.split > 1)
@@ -106,15 +122,30 @@ struct Block {
         }
         int token = consumer.place.lane_token(lane);
         if constexpr (KEEPS_PLACE) pin(token);
+        if constexpr (AIMS_EARLY) aim(output, pairs, token);
         Fragment totals[STRIPS][HEIGHT / 8];
         consumer.multiply(totals);
+        if constexpr (!AIMS_EARLY) aim(output, pairs, token);
+        const int own_lane = AIMS_EARLY ? consumer.strips[0].lane : lane; // which is still in a register
         if constexpr (HEIGHT == TOKENS) {
-            if (teams > 1) add_teams(ring, team, teams, consumer.warp, lane, totals);
+            if (teams > 1) add_teams(ring, team, teams, consumer.warp, own_lane, totals);
             if (team > 0) return cluster.join();
-            if (cluster.split > 1) return cluster.store(output, pairs, token, warp, lane, totals);
+            if (cluster.split > 1) return cluster.store(output, pairs, warp, own_lane, totals);
         }
+        store(consumer, pairs, totals);
+    }
+
+    template <int COUNT>
+    DEVICE void store(const Consumer &consumer, const OutputPair (&pairs)[STRIPS], Fragment (&totals)[STRIPS][COUNT]) {
+        const qk_output &output = consumer.arguments.output;
+        if constexpr (COURIERS) {
+            if (consumer.arguments.by_couriers)
+                mailbox.send(output, consumer.place, ring, at, warp, lane, pairs[0], totals[0]);
+            else store_any_strip(output, pairs[0], totals[0]);
+        } else {
 #pragma unroll
-        for (int s = 0; s < STRIPS; s++) store_strip(output, pairs[s], token, totals[s]);
+            for (int s = 0; s < STRIPS; s++) store_strip(output, pairs[s], totals[s]);
+        }
     }
 
     DEVICE void consume(const qk_matmul_arguments &arguments, const BlockPlace &place) {
@@ -131,6 +162,7 @@ struct Block {
         for (int s = 0; s < STRIPS; s++)
             pairs[s].start(arguments.output, lane_channel(place.strip + strip_of(consumer.warp, s), lane));
         multiply_and_store<QK_LOWEST_HEIGHT>(consumer, pairs);
+        if (uses_couriers(arguments)) at.skip_stage(ring);
     }
 
     // For each warp after the consumers.
@@ -140,6 +172,8 @@ struct Block {
             for_each_place(arguments,
                            [&](const qk_matmul_arguments &own, const BlockPlace &place) { produce(own, place); });
             if constexpr (NOTICES) Notice::post_end(ring, at);
+        } else if (uses_couriers(arguments) && warp > N_WARPS + 1) {
+            if constexpr (COURIERS) Mailbox{}.serve(arguments, warp - N_WARPS - 2, lane);
         }
         cluster.stand_by();
     }
@@ -149,12 +183,14 @@ struct Block {
         const auto work = [&](const qk_matmul_arguments &own, const BlockPlace &place) { consume(own, place); };
         if constexpr (NOTICES) for_each_notice(arguments, work);
         else for_each_place(arguments, work);
+        if (uses_couriers(arguments)) mailbox.post(ring, warp, lane, {nullptr, 0, 0, -1});
         if (EXPERTS && !started) cluster.stand_by();
         prefetcher.finish(ring);
     }
 };
 
 KERNEL(qk_matmul_arguments, QK_THREADS, QK_RESIDENT_BLOCKS) {
+    if constexpr (PREFETCHES && !EXPERTS) prefetch_heads(arguments);
     Block block(arguments);
     block.init_barriers();
     warp_sync();

@@ -21,11 +21,12 @@ struct WeightStream {
 
     DEVICE void advance() {
 #pragma unroll
-        for (const char *&tile : tiles) tile += TILE_BYTES;
+        for (const char *&tile : tiles) tile += STEP_BYTES;
     }
 };
 
 struct Producer {
+    static constexpr int STEP_K = STEP_TILES * QK_TILE_K;
     const qk_matmul_arguments &arguments;
     const BlockPlace &place;
     const Ring &ring;
@@ -36,50 +37,57 @@ struct Producer {
                        : arguments.box_tokens;
     int k = place.k_tile * QK_TILE_K;
     // Of the step at which the next kernel may start.
-    int closing_k = k + (arguments.pace.eighths * place.k_tiles - 1) / 8 * QK_TILE_K;
+    int closing_k = k + (arguments.pace.eighths * place.steps() - 1) / 8 * STEP_K;
 
     DEVICE void load_weights(SharedAddress to, SharedAddress full) const {
-        barrier_arrive_expecting(full, rows * X_ROW_BYTES + W_STAGE_BYTES);
+        barrier_arrive_expecting(full, STEP_TILES * rows * X_ROW_BYTES + W_STAGE_BYTES);
 #pragma unroll
         for (int t = 0; t < BLOCK_TILES; t++)
-            bulk_copy(to + t * TILE_BYTES, stream.tiles[t], TILE_BYTES, full, stream.policy);
+            bulk_copy(to + t * STEP_BYTES, stream.tiles[t], STEP_BYTES, full, stream.policy);
     }
 
     // Other rows of the stage are left as they are: they reach only sums that are never stored.
-    DEVICE void load_x(const RingPosition &at) const {
+    DEVICE void load_slabs(const RingPosition &at) const {
 #pragma unroll 1
         for (int row = 0;; row += arguments.box_tokens) {
 #pragma unroll
-            for (int slab = 0; slab < SLABS; slab++)
+            for (int slab = 0; slab < STEP_TILES * SLABS; slab++)
                 tensor_copy(at.x + slab * SLAB_BYTES + row * (X_ROW_BYTES / SLABS), x_map, k + slab * SLAB_K,
                             place.token + row, at.full);
             if (!EXPERTS || row + arguments.box_tokens >= rows) break;
         }
+    }
+
+    DEVICE void load_x(const RingPosition &at) const {
+        if (STEP_TILES > 1 && rows == TOKENS)
+            tensor_copy_planes(at.x, x_map, place.token, (int)((u32)k / SLAB_K), at.full);
+        else load_slabs(at);
         if (k == closing_k) let_next_kernel_start();
     }
 
     // Returns the steps that it loaded.
     DEVICE int start(RingPosition &at) {
-        const int ahead = starts_early(arguments) ? smaller(arguments.pace.early_steps, place.k_tiles) : 0;
+        const int ahead = starts_early(arguments) ? smaller(arguments.pace.early_steps, place.steps()) : 0;
 #pragma unroll 1
         for (int step = 0; step < ahead; step++) {
             if (is_elected()) load_weights(ring.weights(step), ring.full(step));
             stream.advance();
         }
         wait_for_earlier_kernels();
+        if (PREFETCHES && is_elected()) barrier_arrive(ring.wait_ended());
         if (ahead == 0) return 0;
         at.set_steps(ring, ahead);
 #pragma unroll 1
         do {
             if (is_elected()) load_x(at);
-            k += QK_TILE_K;
+            k += STEP_K;
         } while (at.advance(ring));
         return ahead;
     }
 
     DEVICE void load_from(int first_step, RingPosition &at) {
-        if (first_step == place.k_tiles) return;
-        at.set_steps(ring, place.k_tiles - first_step);
+        if (first_step == place.steps()) return;
+        at.set_steps(ring, place.steps() - first_step);
 #pragma unroll 1
         do {
             barrier_wait(at.empty(), at.parity ^ 1); // which passes at once on the first way round
@@ -88,7 +96,7 @@ struct Producer {
                 load_x(at);
             }
             stream.advance();
-            k += QK_TILE_K;
+            k += STEP_K;
         } while (at.advance(ring));
     }
 };

@@ -6,10 +6,11 @@
 /* Kernels that differ enough to have prices of their own. */
 typedef enum qk_loop {
     QK_LOOP_MMA,
-    QK_LOOP_MMA_TEAMS,  /* whose warps each have a part of K */
-    QK_LOOP_LOW_WGMMA,  /* up to 32 tokens */
-    QK_LOOP_HIGH_WGMMA, /* more, on one warpgroup */
-    QK_LOOP_WIDE_WGMMA, /* on two */
+    QK_LOOP_MMA_TEAMS,    /* whose warps each have a part of K */
+    QK_LOOP_LOWEST_WGMMA, /* up to 16 tokens */
+    QK_LOOP_LOW_WGMMA,    /* up to 32 */
+    QK_LOOP_HIGH_WGMMA,   /* more, on one warpgroup */
+    QK_LOOP_WIDE_WGMMA,   /* on two */
     QK_LOOPS
 } qk_loop;
 
@@ -26,11 +27,12 @@ typedef struct qk_costs {
     double decode, tensor, x_load, weight_load;
     /* What it takes a warp alone: the step, each of its strips, each strip and token, and a trip to memory. */
     double step, strip, strip_token, latency;
-    double gathered_step; /* more, behind a gather */
+    double gathered_step, gathered_team; /* more behind a gather: for each step, and once for each team */
     /* What the whole card takes: for a megabyte of weights, for a KiB from L2, and more for one of unshared x. */
     double megabyte, l2, unshared;
     /* To end, in all and for each fragment: with several teams, with two blocks that share K, and with more. */
     double store, teams, team_part, pair, pair_part, split, part, rank;
+    double crowded_split; /* more for each block of an SM, where more than two share K */
     /* Shares of a block, for load_of_busiest_sm; and the columns of blocks at which half of x counts as shared. */
     double uneven, crowding, idle, queued, gather, in_clusters, sharing;
 } qk_costs;

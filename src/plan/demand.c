@@ -18,7 +18,8 @@ static double decoding_effort(const qk_problem *problem, const qk_packing *packi
     if (packing->x_bytes == 2 && packing->tile_groups && !tiling->scale_on_sums) each += 1;
     const double for_sums = tiling->scale_on_sums ? (double)qk_max(packing->tile_groups, 1) * tiling->tokens / 2 : 0;
     const double for_scales = packing->group_bytes / 8.0 + (packing->scale_type == QK_LUT8 ? 50 : 0);
-    return (30 + registers * each + for_sums + for_scales) / 138;
+    const double for_the_ring = qk_step_tiles(problem, tiling) > 1 ? 16 : 30;
+    return (for_the_ring + registers * each + for_sums + for_scales) / 138;
 }
 
 /* What a launch is likely to hold, if every expert is as likely to be chosen. */
@@ -72,6 +73,7 @@ static void spread_blocks(int sm_count, int places, int cluster, qk_demand *dema
 
 static qk_loop loop_of(const qk_tiling *tiling) {
     if (!qk_uses_wgmma(tiling)) return tiling->k_warps > 2 ? QK_LOOP_MMA_TEAMS : QK_LOOP_MMA;
+    if (tiling->tokens <= 16) return QK_LOOP_LOWEST_WGMMA;
     if (tiling->tokens <= 32) return QK_LOOP_LOW_WGMMA;
     return tiling->n_warps == 4 ? QK_LOOP_HIGH_WGMMA : QK_LOOP_WIDE_WGMMA;
 }
@@ -82,14 +84,16 @@ qk_demand qk_demand_of(const qk_problem *problem, const qk_target *target, int s
     const qk_packing packing = qk_packing_of(problem);
     const workload work = workload_of(problem, tiling, m);
     const int strips = qk_tiling_strips(tiling), teams = tiling->k_warps * plan->teams;
+    const int step_tiles = qk_step_tiles(problem, tiling);
+    const int64_t steps = qk_ceil_div(qk_ceil_div(packing.k_tiles / step_tiles, plan->split), teams);
     qk_demand demand = {.loop = loop_of(tiling),
                         .sms = sm_count,
                         .blocks = (double)qk_block_columns(problem, tiling) * work.row_tiles * plan->split,
                         .columns = (double)qk_block_columns(problem, tiling),
                         .split = plan->split,
                         .teams = teams,
-                        .stages = plan->stages,
-                        .steps = (double)qk_ceil_div(qk_ceil_div(packing.k_tiles, plan->split), teams),
+                        .stages = (plan->stages - 1) * step_tiles + 1,
+                        .steps = (double)(steps * step_tiles),
                         .strips = strips,
                         .warp_strips = tiling->strips,
                         .effort = decoding_effort(problem, &packing, tiling),

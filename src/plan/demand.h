@@ -8,7 +8,8 @@
 typedef struct qk_demand {
     qk_loop loop;
     double blocks, columns; /* which read the same x */
-    double split, teams, stages;
+    double split, teams;
+    double stages;              /* of one step each, that would have as much on its way */
     double steps;               /* of one team */
     double strips, warp_strips; /* of a team, and of one warp */
     double effort;              /* to decode a strip's tile, against 4-bit integers in groups of 128 */

@@ -37,14 +37,16 @@ static double of_card(const qk_costs *cost, const qk_demand *of) {
 static double starting(const qk_costs *cost, const qk_demand *of) {
     const double ring_kib = least(of->stages, of->steps) * of->teams * unshared_x_kib(cost, of);
     return (of->shuts_out_gather ? cost->no_room : 0) + cost->start + cost->late_start * (1 - of->early) +
-           cost->launch * of->blocks / of->sms + cost->stage * of->stages + cost->fill * ring_kib * of->mean;
+           (of->gathered ? cost->gathered_team * of->teams : 0) + cost->launch * of->blocks / of->sms +
+           cost->stage * of->stages + cost->fill * ring_kib * of->mean;
 }
 
 static double ending(const qk_costs *cost, const qk_demand *of) {
     double time = cost->store * of->fragments / of->split;
     if (of->teams > 1) time += cost->teams + cost->team_part * (of->teams - 1) * of->fragments;
     if (of->split == 2) time += cost->pair + cost->pair_part * of->fragments;
-    if (of->split > 2) time += cost->split + cost->part * of->fragments + cost->rank * of->split;
+    if (of->split > 2)
+        time += cost->split + cost->part * of->fragments + cost->rank * of->split + cost->crowded_split * of->mean;
     return time;
 }
 

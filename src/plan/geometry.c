@@ -97,9 +97,22 @@ int qk_table_bytes(const qk_problem *problem) {
     return (int)qk_round_up(entries * (entries > WARP ? WARP * INT64_C(4) : 4), 1024) + scale_table;
 }
 
+/* The lowest tiles are bound by instruction issue, and two in a step halve what barriers and copies take of that. Wider
+ * codes or a table would leave the ring too few stages. */
+int qk_step_tiles(const qk_problem *problem, const qk_tiling *tiling) {
+    if (!qk_uses_wgmma(tiling) || tiling->tokens > 16 || !tiling->scale_on_sums || problem->experts) return 1;
+    const qk_packing packing = qk_packing_of(problem);
+    const bool small = qk_type_bits(packing.code) <= 4 && packing.table_entries == 0 && packing.x_bytes == 2;
+    return small && packing.tile_groups == 1 && packing.k % (2 * QK_TILE_K) == 0 ? 2 : 1;
+}
+
+int qk_k_steps(const qk_problem *problem, const qk_tiling *tiling) {
+    return qk_packing_of(problem).k_tiles / qk_step_tiles(problem, tiling);
+}
+
 int qk_stage_bytes(const qk_problem *problem, const qk_tiling *tiling) {
     const qk_packing packing = qk_packing_of(problem);
-    return tiling->k_warps *
+    return tiling->k_warps * qk_step_tiles(problem, tiling) *
            (tiling->tokens * QK_TILE_K * packing.x_bytes + qk_tiling_strips(tiling) * packing.strip_bytes);
 }
 
@@ -116,8 +129,9 @@ int qk_shared_bytes(const qk_problem *problem, const qk_plan *plan) {
     }
     const int barriers = (plan->teams * (plan->stages + 2) + 3) * 16;
     const int notices = problem->experts && qk_tiling_is_persistent(problem, tiling) ? plan->stages * 16 : 0;
+    const int mailboxes = qk_tiling_has_couriers(problem, tiling) ? 64 : 0;
     const int of_teams = (plan->teams - 1) * block_fragments(tiling) * FRAGMENT_BYTES;
-    return ring + barriers + notices + of_teams +
+    return ring + barriers + mailboxes + notices + of_teams +
            (qk_tiling_parts_in_ring(tiling) ? 0 : (int)cluster_parts_bytes(plan));
 }
 
@@ -144,6 +158,13 @@ int64_t qk_block_count(const qk_problem *problem, const qk_plan *plan, int64_t m
 bool qk_tiling_is_persistent(const qk_problem *problem, const qk_tiling *tiling) {
     return qk_uses_wgmma(tiling) && tiling->tokens * qk_tiling_strips(tiling) >= 1024 &&
            !(problem->experts && qk_table_bytes(problem));
+}
+
+/* Each of two warpgroups' outputs must fit in half a stage of x. Without a gate, stores are whole sectors, and couriers
+ * gain nothing. */
+bool qk_tiling_has_couriers(const qk_problem *problem, const qk_tiling *tiling) {
+    return problem->gate && qk_type_bits(problem->output) == 16 && !qk_has_8_bit_x(problem) && tiling->strips == 1 &&
+           tiling->tokens % 32 == 0 && qk_tiling_borrows_registers(tiling) && qk_tiling_is_persistent(problem, tiling);
 }
 
 /* The two are then in different stages, so a ring of only two would have none to fill. */
@@ -176,11 +197,14 @@ qk_grid_order qk_grid_order_of(const qk_problem *problem, const qk_plan *plan, i
     const qk_tiling *tiling = &plan->tiling;
     const int64_t rows = qk_block_rows(problem, tiling, m), columns = qk_block_columns(problem, tiling);
     const int64_t sharing = qk_ceil_div(m, qk_max(problem->experts, 1) * tiling->tokens);
-    const int64_t band = qk_ceil_div(sharing, qk_ceil_div(sharing, 2048 / tiling->tokens)), last = (rows - 1) / band;
+    const int64_t band = qk_ceil_div(sharing, qk_ceil_div(sharing, 2048 / tiling->tokens));
+    const int64_t filled_bands = problem->experts ? qk_ceil_div(m, band * tiling->tokens) : rows;
+    const int64_t last = qk_min(filled_bands, (problem->experts ? rows : rows - 1) / band);
     return (qk_grid_order){.split = qk_divisor_of(plan->split),
                            .band_tiles = qk_divisor_of(band),
-                           .last_band_tiles = qk_divisor_of(rows - last * band),
+                           .last_band_tiles = qk_divisor_of(problem->experts ? 1 : rows - last * band),
                            .band_places = qk_divisor_of(band * columns),
+                           .columns = qk_divisor_of(columns),
                            .last_band = (unsigned)last,
                            .places = (unsigned)(rows * columns * plan->split),
                            .tile_tokens = qk_uses_wgmma(tiling) ? (int)qk_ceil_div(m, rows) : tiling->tokens};
@@ -247,8 +271,8 @@ const char *qk_plan_fault(const qk_problem *problem, const qk_target *target, co
     if (fault) return fault;
     const int most_teams = qk_tiling_most_teams(problem, target, tiling);
     if (plan->teams < 1 || plan->teams > most_teams) return "the tiling has no room for that many k_warps";
-    if (plan->split < 1 || plan->split > QK_MAX_SPLIT || plan->split * plan->teams > qk_packing_of(problem).k_tiles)
-        return "split must be from 1 to 8, with a tile of K for each part";
+    if (plan->split < 1 || plan->split > QK_MAX_SPLIT || plan->split * plan->teams > qk_k_steps(problem, tiling))
+        return "split must be from 1 to 8, with a step of K for each part";
     if (plan->stages < 2 || plan->stages > QK_MAX_STAGES) return "stages must be from 2 to 16";
     if (!qk_uses_wgmma(tiling) && plan->stages != tiling->stages) return "stages must be the tiling's";
     if (qk_shared_bytes(problem, plan) > target->shared_bytes) return "the target has too little shared memory";

@@ -30,6 +30,10 @@ bool qk_tiling_parts_in_ring(const qk_tiling *tiling);
 bool qk_must_scale_sums(const qk_problem *problem);
 bool qk_may_scale_sums(const qk_problem *problem);
 
+/* Tiles of K in a stage of the ring, and the stages that all of K fills. */
+int qk_step_tiles(const qk_problem *problem, const qk_tiling *tiling);
+int qk_k_steps(const qk_problem *problem, const qk_tiling *tiling);
+
 int qk_table_bytes(const qk_problem *problem);
 int qk_stage_bytes(const qk_problem *problem, const qk_tiling *tiling);
 int qk_shared_bytes(const qk_problem *problem, const qk_plan *plan);
@@ -45,6 +49,8 @@ int64_t qk_block_count(const qk_problem *problem, const qk_plan *plan, int64_t m
 bool qk_tiling_takes_turns(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling);
 /* A persistent kernel's blocks each do the work of several in turn, unless they split K. */
 bool qk_tiling_is_persistent(const qk_problem *problem, const qk_tiling *tiling);
+/* Whether spare warps can store y from the ring, while the consumers start on the next place. */
+bool qk_tiling_has_couriers(const qk_problem *problem, const qk_tiling *tiling);
 /* An expert's last tile is multiplied at this height, or at the first doubling of it that holds its rows. */
 int qk_lowest_height(const qk_problem *problem, const qk_tiling *tiling);
 int64_t qk_launched_blocks(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m);

@@ -1,5 +1,5 @@
-/* When a matmul lets the next kernel start, and how much it loads while the last one ends. The mma loop reads only
- * `early_blocks`, and has the rest compiled in. */
+/* When a matmul loads its weights, and lets the next kernel start. The mma loop reads only `early_blocks`, and has the
+ * rest compiled in. */
 #ifndef QK_PLAN_PACE_H
 #define QK_PLAN_PACE_H
 
@@ -7,8 +7,8 @@
 #include "plan/plan.h"
 #include "problem/packed.h"
 
-/* `sm_count` is 0 for a launch that waits for the last to end. */
+/* `overlap` is false for a launch that waits for the last to end. */
 qk_pace qk_pace_of(const qk_problem *problem, const qk_packing *packing, const qk_target *target, const qk_plan *plan,
-                   int64_t blocks, int sm_count);
+                   int64_t blocks, int sm_count, bool overlap);
 
 #endif

@@ -5,9 +5,11 @@
 
 #define ANY_M QK_MAX_EXTENT
 
-/* Kinds of op. Each kernel costs warm-up time, so each kind has only those that win somewhere. The first three are
- * for Hopper. A wide layer has enough channels to fill the card without splitting K. */
-enum { NARROW = 1, WIDE = 2, EXPERTS = 4, MMA_ONLY = 8, HOPPER = NARROW | WIDE | EXPERTS, WIDE_FROM = 8193 };
+/* Kinds of op. Each kernel costs warm-up time, so each kind has only those that win somewhere. All but the last are
+ * for Hopper. A wide layer has enough channels to fill the card without splitting K. One that is also vast has more
+ * than three blocks of 64 for each SM, and runs long enough for their loads of x to count. */
+enum { NARROW = 1, WIDE = 2, EXPERTS = 4, VAST = 8, MMA_ONLY = 16, HOPPER = NARROW | WIDE | EXPERTS };
+enum { WIDE_FROM = 8193, VAST_FROM = 3 * 8192 + 1, LEAST_VAST_K = 2048 };
 
 #define WGMMA(tokens_, strips_, n_warps_) .tokens = (tokens_), .strips = (strips_), .n_warps = (n_warps_), .k_warps = 1
 /* `stages` is the most that helps; a target with less shared memory gets fewer. */
@@ -19,13 +21,13 @@ static const struct {
     qk_tiling_range range;
     int kinds;
 } table[] = {
-    {{{MMA(8, 1, 8, 3)}, 1, 8}, NARROW | WIDE | MMA_ONLY},
+    {{{MMA(8, 1, 8, 3)}, 1, 8}, NARROW | MMA_ONLY},
     {{{MMA(8, 4, 1, 4)}, 1, 8}, EXPERTS},
-    {{{WGMMA(8, 1, 4)}, 1, 8}, EXPERTS},
-    {{{MMA(16, 1, 8, 3)}, 1, 16}, NARROW | MMA_ONLY},
+    {{{WGMMA(8, 1, 4)}, 1, 8}, HOPPER},
+    {{{MMA(16, 1, 8, 3)}, 1, 16}, MMA_ONLY},
     {{{MMA(16, 4, 1, 4)}, 1, 32}, EXPERTS | MMA_ONLY},
     {{{WGMMA(16, 1, 4)}, 1, 32}, HOPPER},
-    {{{WGMMA(16, 1, 8)}, 1, 16}, WIDE},
+    {{{WGMMA(16, 1, 8)}, 1, 16}, VAST},
     {{{MMA(32, 4, 2, 4)}, 17, 128}, MMA_ONLY},
     {{{WGMMA(32, 1, 4)}, 17, 96}, NARROW | WIDE},
     {{{WGMMA(32, 1, 8)}, 17, 96}, WIDE | EXPERTS},
@@ -119,7 +121,9 @@ static void spread_over_experts(int64_t experts, qk_tiling_range *range) {
 
 static int kind_of(const qk_problem *problem) {
     if (problem->backend == QK_BACKEND_MMA) return MMA_ONLY;
-    return problem->experts ? EXPERTS : problem->n >= WIDE_FROM ? WIDE : NARROW;
+    if (problem->experts) return EXPERTS;
+    if (problem->n < WIDE_FROM) return NARROW;
+    return problem->n >= VAST_FROM && problem->k >= LEAST_VAST_K ? WIDE | VAST : WIDE;
 }
 
 int qk_list_tilings(const qk_problem *problem, const qk_target *target, qk_tiling_range tilings[QK_MAX_TILINGS]) {

@@ -13,16 +13,22 @@
 
 _Static_assert(sizeof(qk_matmul_arguments) <= sizeof(((qk_launch *)NULL)->arguments), "the arguments must fit");
 
-/* A box is 128 bytes wide, the most that a swizzled row can be. Two dimensions, so that K's tail reads as zeros. */
-static qk_status encode_x_map(const qk_op *op, const qk_matmul_arguments *arguments, CUtensorMap *map) {
-    const cuuint64_t extents[] = {(cuuint64_t)op->packing.k, (cuuint64_t)arguments->output.m};
-    const cuuint64_t strides[] = {(cuuint64_t)arguments->x_row_bytes};
-    const cuuint32_t box[] = {128 / (cuuint32_t)op->packing.x_bytes, (cuuint32_t)arguments->box_tokens},
-                     steps[] = {1, 1};
+/* A box is 128 bytes wide, the most that a swizzled row can be. With two dimensions K's tail reads as zeros. Steps of
+ * several tiles have no tail, so the slabs of a full tile can be the planes of one box. To fill up a lower one with
+ * zeros takes longer than more copies do. */
+static qk_status encode_x_map(const qk_op *op, const qk_tiling *tiling, const qk_matmul_arguments *arguments,
+                              CUtensorMap *map) {
+    const cuuint32_t tiles = (cuuint32_t)qk_step_tiles(&op->problem, tiling), k = (cuuint32_t)op->packing.k;
+    const cuuint32_t width = 128 / (cuuint32_t)op->packing.x_bytes;
+    const bool planes = tiles > 1 && arguments->box_tokens == tiling->tokens;
+    const cuuint64_t extents[] = {planes ? width : k, (cuuint64_t)arguments->output.m, k / width};
+    const cuuint64_t strides[] = {(cuuint64_t)arguments->x_row_bytes, 128};
+    const cuuint32_t rows = (cuuint32_t)arguments->box_tokens;
+    const cuuint32_t box[] = {width, rows, tiles * QK_TILE_K / width}, steps[] = {1, 1, 1};
     const CUtensorMapDataType type =
         op->packing.x_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT8;
-    return QK_CUDA(op->context->device.driver, TensorMapEncodeTiled, map, type, 2, (void *)arguments->x, extents,
-                   strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+    return QK_CUDA(op->context->device.driver, TensorMapEncodeTiled, map, type, planes ? 3 : 2, (void *)arguments->x,
+                   extents, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                    CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
@@ -39,6 +45,12 @@ static qk_output output_of(const qk_problem *problem, const qk_args *args) {
                        .gate_rows = (int)qk_gate_rows(problem),
                        .bias_type = (int)problem->bias_type,
                        .plain = aligned && !args->residual};
+}
+
+/* Whether y can be written 16 bytes at a time, and need not be read. */
+static bool has_plain_chunks(const qk_problem *problem, const qk_args *args) {
+    const uintptr_t row_bytes = (uintptr_t)args->y_stride * qk_type_bytes(problem->output);
+    return !args->residual && ((uintptr_t)args->y | row_bytes) % 16 == 0;
 }
 
 static qk_status describe(const qk_product *product, qk_stream stream, qk_launch *launch) {
@@ -67,14 +79,14 @@ static qk_status describe(const qk_product *product, qk_stream stream, qk_launch
         .x_scale_stride = qk_row_scale_count(op),
         .order = qk_grid_order_of(problem, plan, args->m),
         .m = (int)args->m,
-        .stages = plan->stages,
         .box_tokens = qk_box_tokens(problem, &plan->tiling, args->m),
+        .by_couriers = plan->split == 1 && has_plain_chunks(problem, args),
         .teams = qk_divisor_of(plan->teams),
-        .pace = qk_pace_of(problem, &op->packing, &op->context->target, plan, grid.blocks,
-                           grid.overlap ? op->context->device.sm_count : 0)};
+        .pace = qk_pace_of(problem, &op->packing, &op->context->target, plan, grid.blocks, op->context->device.sm_count,
+                           grid.overlap)};
     memcpy(launch->arguments, &arguments, sizeof arguments);
     qk_launch_configure(launch, product->route.kernel, &grid, stream);
-    return wgmma ? encode_x_map(op, &arguments, (CUtensorMap *)launch->arguments) : QK_OK;
+    return wgmma ? encode_x_map(op, &plan->tiling, &arguments, (CUtensorMap *)launch->arguments) : QK_OK;
 }
 
 /* With few tokens the wait for memory is all that counts, so blocks share a row and each thread makes one trip. */

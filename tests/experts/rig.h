@@ -42,6 +42,7 @@ void check_mixture(const qk_mixture *mixture, CUgraphExec graph, const char *wha
     F(padded_batches)                                                                                                  \
     F(bad_offsets_and_counts)                                                                                          \
     F(tilings_and_splits)                                                                                              \
+    F(tilings_with_couriers)                                                                                           \
     F(idle_experts_are_not_read)                                                                                       \
     F(an_expert_unpacks)                                                                                               \
     F(the_clamped_gate_has_its_values)                                                                                 \

@@ -128,6 +128,24 @@ TEST(tilings_and_splits) {
     }
 }
 
+/* Rows of y are whole chunks. Where K is split the same kernels store y themselves. */
+TEST(tilings_with_couriers) {
+    if (rig.backends[0] != QK_BACKEND_WGMMA) skip();
+    qk_op_desc desc = expert_desc(&usual_format, QK_BACKEND_WGMMA, 5, rig.gpu.simulated ? 2 * N : 12016, K);
+    desc.gate = QK_GATE_SILU;
+    const qk_op *op = new_op(&desc);
+    qk_plan plans[3 * QK_MAX_TILINGS];
+    int count = 0;
+    for (int i = 0, listed = list_plans(op, plans); i < listed; i++)
+        if (qk_tiling_has_couriers(qk_op_problem(op), &plans[i].tiling) && plans[i].split <= 2)
+            plans[count++] = plans[i];
+    assert_true(count >= 1);
+    for (int i = 0; i < count; i++) will_launch(&desc, 1, &plans[i]);
+    compile_noted();
+    const qk_bank *bank = new_bank(&desc, usual_format.layout, true);
+    for (int i = 0; i < count; i++) check_tiling(bank, &plans[i]);
+}
+
 /* Only the one busy expert's weights exist, so the simulator would see a read of any other's. */
 TEST(idle_experts_are_not_read) {
     static const int32_t offsets[] = {0, 0, 0, 9, 9, 9};

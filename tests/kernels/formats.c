@@ -39,7 +39,8 @@ int64_t least_k(format_id format) {
 
 /* The formats take turns at being wide. */
 static qk_status create_example(format_id format, qk_op **op) {
-    const qk_op_desc desc = layer_desc(format, format % 2 ? WIDE_N : 64, 1024);
+    const qk_op_desc desc =
+        layer_desc(format, format % 2 ? WIDE_N : 64, 2048 + 128); /* as ragged Ks, in single steps */
     return qk_op_create(suite.context, &desc, op);
 }
 

@@ -37,6 +37,54 @@ TEST(persistent_blocks) {
     expect_cases();
 }
 
+static bool has_couriers(const qk_problem *problem, const qk_tiling *tiling) {
+    return qk_tiling_has_couriers(problem, tiling) &&
+           (is_thorough() || tiling->tokens == (problem->k == 128 ? 128 : 256));
+}
+
+/* Rows of y are whole chunks apart, but N ends within one, and the last block's second warpgroup has no channel. */
+static void add_by_couriers(layer_case layer) {
+    layer.sm_count = 2;
+    layer.tokens[0] = 3;
+    layer.tokens[1] = sized(259, 2500);
+    layer.only_exact = !suite.large;
+    layer.trial = (qk_trial_desc){.inputs = {.bias = true, .brief = true}, .y_gap = 16 - layer.desc.n / 2 % 8};
+    add_for_tilings(layer, has_couriers);
+}
+
+TEST(couriers) {
+    if (suite.backend != QK_BACKEND_WGMMA) return;
+    /* With one tile of K a warpgroup has its next order ready at once. */
+    for (int64_t k = 128; k <= 384; k += 256) {
+        layer_case layer = named_case("q4_0", k == 128 ? QK_F16 : QK_BF16, sized(298, 1322), k);
+        layer.desc.gate = k == 128 ? QK_GATE_SILU : QK_GATE_GELU;
+        add_by_couriers(layer);
+    }
+    expect_cases();
+}
+
+static bool has_double_steps(const qk_problem *problem, const qk_tiling *tiling) {
+    return qk_step_tiles(problem, tiling) == 2;
+}
+
+/* The steps do not go evenly into the parts of K, and tiles of M are low, full, and full but for the last. */
+TEST(double_steps) {
+    if (suite.backend != QK_BACKEND_WGMMA) return;
+    const qk_format formats[] = {
+        {.weight = QK_UINT4, .group_size = 128, .zeros = QK_ZEROS_CONSTANT, .zero = 8},
+        {.weight = QK_UINT3, .group_size = 256, .zeros = QK_ZEROS_INT, .activation = QK_BF16},
+        {.weight = QK_UINT2, .group_size = 128, .zeros = QK_ZEROS_INT, .flags = QK_OP_ACT_ORDER}};
+    for (size_t i = 0; i < QK_COUNT_OF(formats); i++) {
+        layer_case layer = case_of(&formats[i], sized(147, 1300), sized(13, 41) * 256);
+        layer.tokens[0] = 1;
+        layer.tokens[1] = 16;
+        layer.tokens[2] = 31;
+        layer.trial = (qk_trial_desc){.inputs = {.bias = true, .one_hot_every = 3}, .x_gap = 8};
+        add_for_tilings(layer, has_double_steps);
+    }
+    expect_cases();
+}
+
 /* The decoder depends only on whether a tiling scales its sums, and the loops share it. */
 static bool suits_mxfp4(const qk_problem *problem, const qk_tiling *tiling) {
     (void)problem;

@@ -14,12 +14,13 @@ typedef union cost_list {
     double at[COSTS];
 } cost_list;
 
-static const char *const names[] = {
-    "start",       "late_start", "launch",        "stage",       "fill",   "no_room",     "shortest", "block",
-    "cluster",     "expert",     "decode",        "tensor",      "x_load", "weight_load", "step",     "strip",
-    "strip_token", "latency",    "gathered_step", "megabyte",    "l2",     "unshared",    "store",    "teams",
-    "team_part",   "pair",       "pair_part",     "split",       "part",   "rank",        "uneven",   "crowding",
-    "idle",        "queued",     "gather",        "in_clusters", "sharing"};
+static const char *const names[] = {"start",         "late_start",    "launch",   "stage",     "fill",        "no_room",
+                                    "shortest",      "block",         "cluster",  "expert",    "decode",      "tensor",
+                                    "x_load",        "weight_load",   "step",     "strip",     "strip_token", "latency",
+                                    "gathered_step", "gathered_team", "megabyte", "l2",        "unshared",    "store",
+                                    "teams",         "team_part",     "pair",     "pair_part", "split",       "part",
+                                    "rank",          "crowded_split", "uneven",   "crowding",  "idle",        "queued",
+                                    "gather",        "in_clusters",   "sharing"};
 _Static_assert(sizeof names / sizeof *names == COSTS, "each cost has its name, in order");
 
 static double log_estimate(const cost_list *costs, const timed_plan *plan) {

@@ -121,21 +121,30 @@ static const char *fault_of(const qk_op *op, const qk_plan *plan, int64_t m, boo
 }
 
 /* The producer and the prefetcher trust these. */
-static const char *pace_fault(const qk_op *op, const qk_plan *plan, int64_t m, int sm_count) {
+static const char *pace_fault(const qk_op *op, const qk_plan *plan, int64_t m, int sm_count, bool overlap) {
     const qk_problem *problem = qk_op_problem(op);
     const qk_packing packing = qk_packing_of(problem);
     const int64_t blocks = qk_launched_blocks(problem, plan, sm_count, m);
-    const qk_pace pace = qk_pace_of(problem, &packing, qk_op_target(op), plan, blocks, sm_count);
-    if (pace.early_steps < 1 || pace.early_steps > plan->stages) return "its early steps do not fit its ring";
+    const qk_pace pace = qk_pace_of(problem, &packing, qk_op_target(op), plan, blocks, sm_count, overlap);
+    const qk_heads *heads = &pace.heads;
+    const int64_t tile_bytes = (int64_t)QK_TILE_STRIPS * packing.strip_bytes;
+    const int64_t last_head = (int64_t)((heads->count - UINT64_C(1)) * heads->spacing >> 16);
+    if (heads->count && (heads->bytes == 0 || last_head * tile_bytes + heads->bytes > packing.factors_at))
+        return "a head is empty, or passes the last tile";
+    if (pace.stages < 2 || pace.stages > plan->stages) return "it uses too few stages, or more than it has";
+    if (overlap && (pace.early_steps < 1 || pace.early_steps > pace.stages))
+        return "its early steps do not fit its ring";
+    if (!overlap && pace.early_blocks) return "it starts early with no overlap";
     if (pace.eighths < 1 || pace.eighths > 8) return "it has no step at which the next kernel may start";
-    if (pace.prefetched_steps && (pace.window_bytes <= 0 || pace.window_bytes % 16)) return "its window is not whole";
+    if (pace.prefetched_tiles && (pace.window_bytes <= 0 || pace.window_bytes % 16)) return "its window is not whole";
     return NULL;
 }
 
 static void expect_runnable(const qk_op *op, const qk_plan *plan, int64_t m, int sm_count, bool must_be_listed) {
     const qk_problem *problem = qk_op_problem(op);
     const char *fault = fault_of(op, plan, m, must_be_listed);
-    if (!fault) fault = pace_fault(op, plan, m, sm_count);
+    if (!fault) fault = pace_fault(op, plan, m, sm_count, true);
+    if (!fault) fault = pace_fault(op, plan, m, sm_count, false);
     char text[QK_PLAN_TEXT_BYTES];
     qk_plan_to_text(plan, text);
     if (fault)

@@ -147,7 +147,9 @@ static bool is_picked(size_t card, size_t format, const job *work) {
 
 /* NULL if the card or its loop lacks the format. */
 static qk_op *add_jobs(qk_context *context, size_t card, size_t format) {
-    qk_op_desc desc = qk_format_desc(&formats[format], (format + seed) % 2 ? 16384 : 4096, 4096);
+    const bool single_steps = (format / 2 + seed) % 2 && formats[format].group_size == 128;
+    const int64_t k = single_steps ? 4096 + 128 : 4096;
+    qk_op_desc desc = qk_format_desc(&formats[format], (format + seed) % 2 ? 32768 : 4096, k);
     desc.backend = cards[card].backend;
     if (desc.backend == QK_BACKEND_WGMMA && desc.flags & QK_OP_F16_ACCUMULATE) return NULL;
     if (!suits(&desc, cards[card].target)) return NULL;
