@@ -31,6 +31,7 @@ typedef struct subject {
 
 typedef struct heat {
     int64_t m;
+    bool is_final;
     int count;
     qk_plan plans[QK_MAX_CANDIDATES];
     double microseconds[QK_MAX_CANDIDATES];
@@ -52,16 +53,17 @@ static qk_status enter(tuning *run, const subject *tuned, const qk_plan *plan, h
     return QK_OK;
 }
 
-static qk_status race(const tuning *run, const subject *tuned, const char *name, heat *field) {
-    QK_TRY(tuned->plain ? qk_bench_time_plans(tuned->plain, field->m, field->plans, field->count, field->microseconds)
+static qk_status race(const tuning *run, const subject *tuned, heat *field) {
+    QK_TRY(tuned->plain ? qk_bench_time_plans(tuned->plain, field->m, field->plans, field->count, !field->is_final,
+                                              field->microseconds)
                         : qk_mixture_bench_time_plans(tuned->experts, tuned->stage, field->plans, field->count,
                                                       field->microseconds));
     const qk_problem *problem = qk_op_problem(tuned->op);
     for (int i = 0; run->csv && i < field->count; i++) {
         char text[QK_PLAN_TEXT_BYTES];
         qk_plan_to_text(&field->plans[i], text);
-        fprintf(run->csv, "%" PRId64 ",%" PRId64 ",%" PRId64 ",%s,%s,%.3f\n", problem->n, problem->k, field->m, name,
-                text, field->microseconds[i]);
+        fprintf(run->csv, "%" PRId64 ",%" PRId64 ",%" PRId64 ",%s,%s,%.3f\n", problem->n, problem->k, field->m,
+                field->is_final ? "finals" : "all", text, field->microseconds[i]);
     }
     return QK_OK;
 }
@@ -97,7 +99,7 @@ static qk_status add_row(tuning *run, const qk_problem *problem, const heat *fin
 static qk_status tune_bucket(tuning *run, const subject *tuned, int64_t m) {
     qk_op *op = tuned->op;
     const qk_problem *problem = qk_op_problem(op);
-    heat all = {.m = m}, finals = {.m = m};
+    heat all = {.m = m}, finals = {.m = m, .is_final = true};
     qk_plan candidates[QK_MAX_CANDIDATES];
     const int count = qk_op_candidates(op, m, candidates);
     int max_split = 1;
@@ -111,9 +113,9 @@ static qk_status tune_bucket(tuning *run, const subject *tuned, int64_t m) {
     for (int i = 0; i < count; i++)
         if (qk_check_plan(problem, qk_op_target(op), &candidates[i], most_m) == QK_OK)
             QK_TRY(enter(run, tuned, &candidates[i], &all));
-    QK_TRY(race(run, tuned, "all", &all));
+    QK_TRY(race(run, tuned, &all));
     for (int i = 0; i < qk_min(FINALISTS, all.count); i++) promote_fastest(&all, &finals);
-    QK_TRY(race(run, tuned, "finals", &finals));
+    QK_TRY(race(run, tuned, &finals));
 
     int winner = fastest(&finals);
     if (finals.microseconds[winner] > (1 - least_gain) * finals.microseconds[0]) winner = 0;
@@ -218,8 +220,8 @@ const qk_cli_command qk_cli_tune = {
     .usage = "--n N --k K [OPTIONS]\n--suite NAME [OPTIONS]",
     .description =
         "Plans are chosen for buckets of M. For the bucket of each M (default 1,16,32,64,128,256,1024,4096)\n"
-        "it checks every candidate at the bucket's largest M and times it as bench does, runs the best few\n"
-        "again against the untuned plan, and stores the winner in the cache. Ops that are created later\n"
+        "it checks and briefly times every candidate at the bucket's largest M, times the best few against\n"
+        "the untuned plan as bench does, and stores the winner in the cache. Ops that are created later\n"
         "on this card model use it. For an expert layer, as bench takes them, it tunes both products at\n"
         "each number of tokens (default 1,16,64,4096), and prints as M the rows that those make.",
     .examples = "qkiln tune --suite llama3-8b --m 1..256\n"

@@ -92,11 +92,12 @@ typedef struct series {
     const qk_bench *bench;
     int64_t m;
     const qk_plan *plan;
+    int first_copy;
 } series;
 
 static qk_status launch_ours(void *user, int index) {
     const series *of = user;
-    const qk_args args = args_for(of->bench, of->m, index);
+    const qk_args args = args_for(of->bench, of->m, of->first_copy + index);
     return qk_trial_launch(&of->bench->trial, of->plan, &args);
 }
 
@@ -117,7 +118,7 @@ static qk_status launch_cublas(void *user, int index) {
 
 qk_status qk_bench_time(qk_bench *bench, int64_t m, qk_bench_times *times) {
     const qk_gpu *gpu = bench->trial.gpu;
-    series all = {bench, m, NULL};
+    series all = {bench, m, NULL, 0};
     qk_contender contenders[] = {
         {launch_ours, &all, qk_rotation_launches(gpu, &bench->packed, m), NAN},
         {launch_floor, &all, qk_rotation_launches(gpu, &bench->packed, 1), NAN},
@@ -138,15 +139,19 @@ qk_status qk_bench_measure(qk_bench *bench, int64_t m, qk_verdict *verdict, qk_b
     return QK_OK;
 }
 
-qk_status qk_bench_time_plans(qk_bench *bench, int64_t m, const qk_plan *plans, int count, double *microseconds) {
+qk_status qk_bench_time_plans(qk_bench *bench, int64_t m, const qk_plan *plans, int count, bool briefly,
+                              double *microseconds) {
     if (count == 0) return QK_OK;
     const qk_gpu *gpu = bench->trial.gpu;
     series *each = calloc((size_t)count, sizeof *each);
     qk_contender *contenders = calloc((size_t)count, sizeof *contenders);
     qk_status status = each && contenders ? QK_OK : QK_FAIL_MEMORY();
     for (int i = 0; i < count && status == QK_OK; i++) {
-        each[i] = (series){bench, m, &plans[i]};
-        contenders[i] = (qk_contender){launch_ours, &each[i], qk_rotation_launches(gpu, &bench->packed, m), NAN};
+        const int first = briefly ? qk_rotation_launches_before(gpu, &bench->packed, m, i, count) : 0;
+        const int end = briefly ? qk_rotation_launches_before(gpu, &bench->packed, m, i + 1, count)
+                                : qk_rotation_launches(gpu, &bench->packed, m);
+        each[i] = (series){bench, m, &plans[i], first};
+        contenders[i] = (qk_contender){launch_ours, &each[i], end - first, NAN};
     }
     if (status == QK_OK) status = qk_time_interleaved(gpu, contenders, count);
     for (int i = 0; i < count && status == QK_OK; i++) microseconds[i] = contenders[i].microseconds;

@@ -35,8 +35,9 @@ void qk_bench_free(qk_bench *bench);
 
 /* `plan` is NULL for the op's own choice. */
 qk_status qk_bench_check(qk_bench *bench, int64_t m, const qk_plan *plan, qk_verdict *verdict);
-/* Times the plans against each other. It does not check them. */
-qk_status qk_bench_time_plans(qk_bench *bench, int64_t m, const qk_plan *plans, int count, double *microseconds);
+/* Times the plans against each other. It does not check them. If `briefly`, they share turns of the rotation. */
+qk_status qk_bench_time_plans(qk_bench *bench, int64_t m, const qk_plan *plans, int count, bool briefly,
+                              double *microseconds);
 
 /* In microseconds. */
 typedef struct qk_bench_times {

@@ -34,3 +34,8 @@ int qk_rotation_launches(const qk_gpu *gpu, const qk_rotation *rotation, int64_t
     if (gpu->simulated) return 1;
     return (int)qk_round_up(m < 1024 ? 24 : 4, rotation->copies);
 }
+
+int qk_rotation_launches_before(const qk_gpu *gpu, const qk_rotation *rotation, int64_t m, int index, int graphs) {
+    const int64_t each = qk_min(qk_rotation_launches(gpu, rotation, m), m < 1024 ? 48 : 8);
+    return (int)(qk_round_up(graphs * each, rotation->copies) * index / graphs);
+}

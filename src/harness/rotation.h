@@ -25,5 +25,8 @@ static inline void *qk_rotation_at(const qk_rotation *rotation, int launch) {
 
 /* Whole turns, and enough launches at this M that a graph's own start hardly counts. */
 int qk_rotation_launches(const qk_gpu *gpu, const qk_rotation *rotation, int64_t m);
+/* Graphs that are replayed in turn can share the turns, each going on where the last ended, which for a small layer
+ * takes far fewer launches. Returns how many launches come before the graph `index`, from 0 to `graphs`. */
+int qk_rotation_launches_before(const qk_gpu *gpu, const qk_rotation *rotation, int64_t m, int index, int graphs);
 
 #endif
