@@ -190,8 +190,13 @@ struct Program {
     }
 
     DEVICE void fetch_b() const {
+        if (makes(NO_PROXY_FENCE)) {
+            shared_store(data, 0U);
+            return barrier_arrive(full);
+        }
         barrier_arrive_expecting(full, COLUMNS * DEPTH * 2);
-        tensor_copy(data + slip(MISALIGNED_BOX, 64), a.map, 0, 0, full);
+        if (makes(PLANES_OF_A_FLAT_MAP)) tensor_copy_planes(data, a.map, 0, 0, full);
+        else tensor_copy(data + slip(MISALIGNED_BOX, 64), a.map, 0, 0, full);
     }
 
     template <Type TYPE, class Sum>

@@ -68,6 +68,8 @@ enum { WORDS = 64, ROWS = 64, COLUMNS = 16, DEPTH = 64, SHARED_BYTES = 4096 };
     F(NO_COMMIT, WGMMA, LAUNCH_FAILED, "ends with a wgmma in flight")                                                  \
     F(NO_WAIT_FOR_TENSOR, WGMMA, LAUNCH_FAILED, "at shared offset 0 races with")                                       \
     F(REFILL_IN_FLIGHT, WGMMA, LAUNCH_FAILED, "races with")                                                            \
+    F(NO_PROXY_FENCE, WGMMA, LAUNCH_FAILED, "that takes a proxy fence")                                                \
+    F(PLANES_OF_A_FLAT_MAP, WGMMA, ILLEGAL_INSTRUCTION, "a 3-D tensor_copy with a map of rank 2")                      \
     F(MISALIGNED_BOX, WGMMA, MISALIGNED_ADDRESS, "needs a multiple of 128")                                            \
     F(TAKE_MISSING_REGISTERS, WGMMA, LAUNCH_TIMEOUT, "deadlock in registers_grow")
 
