@@ -36,6 +36,7 @@ static qk_heads heads_of(const qk_packing *packing, const qk_plan *plan, int64_t
 /* Rings that ask for much more than memory has on its way only queue, and then SMs share it equally, however many
  * blocks each has. With just enough, blocks do, and all end together. */
 static int stages_alone(const qk_plan *plan, int step_tiles, int64_t wave_tile_bytes) {
+    if (plan->split > 1 && qk_tiling_parts_in_ring(&plan->tiling)) return plan->stages;
     const int64_t tiles = qk_max(qk_ceil_div(INT64_C(3) * WINDOW_BYTES, wave_tile_bytes), SHALLOWEST_RING);
     return (int)qk_min(qk_max(qk_ceil_div(tiles, step_tiles), 3), plan->stages);
 }

@@ -2,7 +2,8 @@
 #include "cases.h"
 
 #include "plan/geometry.h"
-#include "runtime/context.h"
+#include "plan/pace.h"
+#include "runtime/op.h"
 
 static bool is_thorough(void) { return suite.large || suite.long_run; }
 
@@ -83,6 +84,26 @@ TEST(double_steps) {
         add_for_tilings(layer, has_double_steps);
     }
     expect_cases();
+}
+
+/* Without overlap a large launch uses only a part of its plan's ring, and lays shared memory out by that. */
+TEST(shallow_rings) {
+    if (suite.backend != QK_BACKEND_WGMMA) return;
+    enum { M = 13 };
+    const qk_plan plan = {.tiling = {.tokens = 16, .strips = 1, .n_warps = 4, .k_warps = 1, .scale_on_sums = true},
+                          .split = 2,
+                          .stages = 6,
+                          .teams = 2};
+    subject s;
+    subject_open(&s, layer_desc(USUAL, 4100, 4096), QK_VALUES_EXACT, M);
+    const qk_problem *problem = qk_op_problem(s.op);
+    const qk_pace pace = qk_pace_of(problem, &s.op->packing, qk_op_target(s.op), &plan,
+                                    qk_block_count(problem, &plan, M), suite.gpu.sm_count, false);
+    assert_true(pace.stages < plan.stages && pace.heads.count > 0);
+    qk_args args = qk_trial_args(&s.trial, M);
+    args.flags = QK_ARGS_NO_OVERLAP;
+    expect_args(&s, &plan, &args);
+    subject_close(&s);
 }
 
 /* The decoder depends only on whether a tiling scales its sums, and the loops share it. */

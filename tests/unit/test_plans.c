@@ -132,6 +132,8 @@ static const char *pace_fault(const qk_op *op, const qk_plan *plan, int64_t m, i
     if (heads->count && (heads->bytes == 0 || last_head * tile_bytes + heads->bytes > packing.factors_at))
         return "a head is empty, or passes the last tile";
     if (pace.stages < 2 || pace.stages > plan->stages) return "it uses too few stages, or more than it has";
+    const qk_plan paced = {plan->tiling, plan->split, pace.stages, plan->teams};
+    if (qk_plan_fault(problem, qk_op_target(op), &paced, m)) return "it cannot run with the stages that it uses";
     if (overlap && (pace.early_steps < 1 || pace.early_steps > pace.stages))
         return "its early steps do not fit its ring";
     if (!overlap && pace.early_blocks) return "it starts early with no overlap";
