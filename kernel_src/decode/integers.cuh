@@ -15,12 +15,13 @@ DEVICE u32 less_zero(u32 counted, int at, u32 zeros, int channel) {
 }
 
 // Codes that fit in the mantissa together share one shift.
-DEVICE u32 decode_narrow_integers(CodeField field, u32 zeros, int channel) {
+DEVICE u32 decode_narrow_integers(CodeField field, u32 zeros, int channel, u32 opaque_zero) {
     constexpr int WINDOW = BITS <= MANTISSA ? MANTISSA / BITS * BITS : BITS;
     const int first = field.at % BITS;
     const int shift = field.at + BITS <= MANTISSA ? 0 : first + (field.at - first) / WINDOW * WINDOW;
     const int at = field.at - shift;
-    return less_zero(and_xor(field.word >> shift, twice(low_bits(BITS) << at), counting_from(at)), at, zeros, channel);
+    const u32 counted = and_xor(field.word >> shift, twice(low_bits(BITS) << at), counting_from(at) + opaque_zero);
+    return less_zero(counted, at, zeros, channel);
 }
 
 // bf16 has room for seven bits. They make 128 + low, and the eighth makes -128 if set and -256 if not.
@@ -42,8 +43,8 @@ DEVICE u32 decode_signs(CodeField field) {
     return and_xor(field.word << (15 - field.at), twice(0x8000), counting_from(MANTISSA) | twice(0x8000));
 }
 
-DEVICE u32 decode_integers(CodeField field, u32 zeros, int channel) {
+DEVICE u32 decode_integers(CodeField field, u32 zeros, int channel, u32 opaque_zero) {
     if constexpr (CODE == Type::int1) return decode_signs(field);
     else if constexpr (BITS == 8) return decode_bytes(field, zeros, channel);
-    else return decode_narrow_integers(field, zeros, channel);
+    else return decode_narrow_integers(field, zeros, channel, opaque_zero);
 }

@@ -71,10 +71,12 @@ struct Strip {
     NearSupers supers;
     SharedAddress codes_at;
     int lane, channel;
+    u32 opaque_zero; // a loop that hides its value from ptxas keeps the integer decoder's constants in registers
 
     // Reads what holds for the whole row, or for many tiles from this one on.
     DEVICE void start(const qk_packed_weights &weights, int strip, int own_lane, int k_tile) {
         lane = own_lane;
+        opaque_zero = 0;
         channel = lane_channel(strip, lane);
         row = row_factors(weights, channel);
         if constexpr (TILE_GROUPS == 0) groups.read(weights.rows + (i64)strip * GROUP_BYTES, channel);
@@ -124,7 +126,7 @@ struct Strip {
         if constexpr (X_BYTES == 1) return decode_to_bytes(field, zeros >> 16 * (i % 2) & 0xff);
         else if constexpr (is_table(CODE)) return decode_by_table(field, lane);
         else if constexpr (is_small_float(CODE)) return decode_floats < !BIAS_IN_SUMS && !BIAS_IN_SCALES > (field);
-        else return decode_integers(field, zeros, i % 2);
+        else return decode_integers(field, zeros, i % 2, opaque_zero);
     }
 
     // Steps are decoded in order.

@@ -23,7 +23,6 @@ DEVICE float warp_exchange(float value, int mask) { return __shfl_xor_sync(~0U, 
 // The value of lane `index` among each four.
 DEVICE u32 from_quad(u32 value, int index) { return __shfl_sync(~0U, value, index, 4); }
 DEVICE int from_lane(int value, int lane) { return __shfl_sync(~0U, value, lane); }
-DEVICE bool in_all_lanes(bool holds) { return __all_sync(~0U, holds); }
 DEVICE int warp_sum(int value) { return __reduce_add_sync(~0U, value); }
 // Lane 0's value, which the compiler then knows to be the same across the warp.
 DEVICE int warp_uniform(int value) { return __shfl_sync(~0U, value, 0); }

@@ -22,7 +22,7 @@ struct ClusterSum {
         : arrived(ring.parts_arrived()),
           parts(IN_RING ? ring.start : ring.end() + (teams - 1) * BLOCK_FRAGMENTS * FRAGMENT_BYTES), ranks(blocks),
           split((int)blocks.value), rank((int)(block_index() - quotient(block_index(), blocks) * blocks.value)) {
-        if constexpr (KEEPS_PLACE) pin(rank);
+        if constexpr (KEEPS_PLACE || (EXPERTS && TABLE_BYTES > 0)) pin(rank); // or the latter would spill
     }
 
     DEVICE bool swaps_halves() const { return FRAGMENTS % 2 == 0 && split == 2; }

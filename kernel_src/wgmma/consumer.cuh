@@ -8,7 +8,7 @@
 DEVICE int strip_of(int warp, int s) { return (warp / 4 * STRIPS + s) * QK_TILE_STRIPS + warp % 4; }
 
 struct Consumer {
-    static_assert(STEP_TILES == 1 || SUM_RUNS == 1, "only start_run goes on to a stage's next tile");
+    static_assert(STEP_TILES == 1 || SUM_RUNS == 1, "only add_scaled_tiles takes double steps, with one run a tile");
     static constexpr int HALF = TILE_STEPS / 2, RUN = TILE_STEPS / GROUPS, AT_ONCE = smaller(RUN, HALF);
     const qk_matmul_arguments &arguments;
     const BlockPlace &place;
@@ -61,22 +61,20 @@ struct Consumer {
     DEVICE void read_tile(int k_tile, int tile) {
 #pragma unroll
         for (int s = 0; s < STRIPS; s++) {
-            const int earlier_tiles = (warp / 4 * STRIPS + s) * (STEP_TILES - 1) + tile;
-            strips[s].read(arguments.weights, at.weights + strip_of(warp, s) * STRIP_BYTES + earlier_tiles * TILE_BYTES,
-                           k_tile);
+            const int offset = STEP_TILES > 1 ? tile * TILE_BYTES : strip_of(warp, s) * STRIP_BYTES;
+            strips[s].read(arguments.weights, at.weights + offset, k_tile);
         }
     }
 
+    // Or ptxas would work out the strip's offset and the decoder's constants again in every step.
+    DEVICE void prepare_double_steps() {
+        static_assert(STEP_TILES == 1 || (STRIPS == 1 && !QK_PERSISTENT));
+        at.weights += warp / 4 * STEP_BYTES + warp % 4 * STRIP_BYTES;
+        strips[0].opaque_zero = (u32)strips[0].lane / WARP;
+    }
+
     DEVICE void open_stage(int k_tile) {
-        if constexpr (STEP_TILES == 1 || !QK_TEAMS) {
-            barrier_wait(at.full, at.parity);
-        } else if (!in_all_lanes(barrier_has_passed(at.full, at.parity))) {
-            // These rings have few stages, and memory is behind, so the last one should not stand unused.
-            wgmma_wait<0>();
-            release_previous();
-            to_release = ring.spare();
-            barrier_wait(at.full, at.parity);
-        }
+        barrier_wait(at.full, at.parity);
         read_tile(k_tile, 0);
     }
 
@@ -98,7 +96,7 @@ struct Consumer {
         constexpr int QUARTER = TILE_STEPS / 4, HEIGHT = 2 * SUMS;
         constexpr bool IN_TURN = takes_turns(HEIGHT);
         // There is always a tile, but ptxas serialises the wgmmas of several heights if it knows that.
-        bool more = !EXPERTS || place.k_tiles > 0;
+        bool more = SHORT_ROWS == 0 || place.k_tiles > 0;
 #pragma unroll 1
         for (int k_tile = place.k_tile; more; k_tile++) {
             open_stage(k_tile);
@@ -141,7 +139,6 @@ struct Consumer {
         for (int s = 0; s < STRIPS; s++) run_scales[s] = strips[s].run_scales(run);
         if constexpr (RUN > HALF) {
             decode_steps<HALF>(HALF);
-            if (tile + 1 < STEP_TILES) read_tile(k_tile + 1, tile + 1);
             start_steps<HALF>(HALF, -1, products, tile);
             wgmma_wait<1>();
         }
@@ -157,6 +154,7 @@ struct Consumer {
 #pragma unroll
             for (int i = 0; i < STEP_TILES * SUM_RUNS; i++) {
                 const int tile = i / GROUPS, run = i % GROUPS;
+                if (tile > 0) read_tile(k_tile + tile, tile);
                 if (i > 0) decode_steps<AT_ONCE>(run * RUN);
                 start_run(run, k_tile + tile, tile, sums);
             }
@@ -175,6 +173,7 @@ struct Consumer {
         token_scales.read_for_rows<true>(arguments, place.token, lane);
         if constexpr (QK_PERSISTENT) at.agree_on_stage(ring);
         at.set_steps(ring, place.steps());
+        if constexpr (STEP_TILES > 1) prepare_double_steps();
         if constexpr (SUM_RUNS > 0) add_scaled_tiles(sums);
         else add_tiles(sums);
         if constexpr (QK_PERSISTENT) release_previous();

@@ -32,7 +32,7 @@ struct Mailbox {
         return (warpgroup * TOKENS + row) * PITCH + (byte ^ (row & 6) * CHUNK);
     }
 
-    DEVICE void post(const Ring &ring, int warp, int lane, const Order &order) {
+    DEVICE void post(const Ring &ring, int warp, const Order &order) {
         barrier_wait(ring.order_taken(warp / 4), parity ^ 1);
         if (warp % 4 == 0 && is_elected()) shared_store(ring.order(warp / 4), order);
         barrier_arrive(ring.order_posted(warp / 4));
@@ -66,7 +66,7 @@ struct Mailbox {
             const Total(&total)[4] = totals[i / 2].at;
             shared_store(own + (i / 2 * 8 + i % 2) * PITCH, pair.rounded(output, total[i % 2], total[2 + i % 2]));
         }
-        post(ring, warp, lane, order_for(output, place, warp / 4, stage));
+        post(ring, warp, order_for(output, place, warp / 4, stage));
     }
 
     static DEVICE void deliver_chunks(const Order &order, SharedAddress from, i64 stride, int warpgroup, int lane) {

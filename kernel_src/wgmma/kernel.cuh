@@ -183,7 +183,7 @@ struct Block {
         const auto work = [&](const qk_matmul_arguments &own, const BlockPlace &place) { consume(own, place); };
         if constexpr (NOTICES) for_each_notice(arguments, work);
         else for_each_place(arguments, work);
-        if (uses_couriers(arguments)) mailbox.post(ring, warp, lane, {nullptr, 0, 0, -1});
+        if (uses_couriers(arguments)) mailbox.post(ring, warp, {nullptr, 0, 0, -1});
         if (EXPERTS && !started) cluster.stand_by();
         prefetcher.finish(ring);
     }

@@ -100,7 +100,8 @@ int qk_table_bytes(const qk_problem *problem) {
 /* The lowest tiles are bound by instruction issue, and two in a step halve what barriers and copies take of that. Wider
  * codes or a table would leave the ring too few stages. */
 int qk_step_tiles(const qk_problem *problem, const qk_tiling *tiling) {
-    if (!qk_uses_wgmma(tiling) || tiling->tokens > 16 || !tiling->scale_on_sums || problem->experts) return 1;
+    const bool lowest = qk_uses_wgmma(tiling) && tiling->tokens <= 16 && tiling->strips == 1;
+    if (!lowest || !tiling->scale_on_sums || problem->experts) return 1;
     const qk_packing packing = qk_packing_of(problem);
     const bool small = qk_type_bits(packing.code) <= 4 && packing.table_entries == 0 && packing.x_bytes == 2;
     return small && packing.tile_groups == 1 && packing.k % (2 * QK_TILE_K) == 0 ? 2 : 1;
@@ -174,10 +175,10 @@ bool qk_tiling_takes_turns(const qk_problem *problem, const qk_target *target, c
            !qk_has_8_bit_x(problem) && qk_shared_bytes(problem, &three_stages) <= target->shared_bytes;
 }
 
-/* Below 64 tokens decoding takes longer than the products. */
+/* Below 64 tokens decoding takes longer than the products. ptxas serialises integer wgmmas of several heights. */
 int qk_lowest_height(const qk_problem *problem, const qk_tiling *tiling) {
     const bool varies = problem->experts && qk_uses_wgmma(tiling) && !tiling->scale_on_sums && tiling->tokens > 64;
-    return varies ? 64 : tiling->tokens;
+    return varies && !qk_has_8_bit_x(problem) ? 64 : tiling->tokens;
 }
 
 int64_t qk_launched_blocks(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m) {

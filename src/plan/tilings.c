@@ -69,13 +69,11 @@ static bool gains_from_scaling_sums(const qk_problem *problem, const qk_tiling *
 
 /* A large table leaves room for two blocks only if their rings are short, and else more warps must share it: as teams
  * where the op can have those. */
-static bool make_room_for_table(const qk_problem *problem, qk_tiling *tiling) {
-    if (qk_table_bytes(problem) <= 16 << 10 || tiling->tokens > 16) return true;
+static void make_room_for_table(const qk_problem *problem, qk_tiling *tiling) {
+    if (qk_table_bytes(problem) <= 16 << 10 || tiling->tokens > 16) return;
     const bool has_teams = !problem->experts && !(problem->flags & QK_OP_BATCH_INVARIANT);
     if (qk_uses_wgmma(tiling)) tiling->n_warps = has_teams ? tiling->n_warps : 8;
     else if (tiling->k_warps > 1 && tiling->tokens == 8) tiling->stages = 2;
-    else if (tiling->k_warps > 1) return problem->backend == QK_BACKEND_MMA;
-    return true;
 }
 
 static void shrink_mma_tiling(const qk_problem *problem, const qk_target *target, qk_tiling *tiling) {
@@ -106,7 +104,7 @@ static void shrink_wgmma_tiling(const qk_problem *problem, qk_tiling *tiling) {
 static bool adapt(const qk_problem *problem, const qk_target *target, qk_tiling *tiling) {
     const bool invariant = problem->flags & QK_OP_BATCH_INVARIANT;
     tiling->scale_on_sums = qk_must_scale_sums(problem) || (!invariant && gains_from_scaling_sums(problem, tiling));
-    if (!make_room_for_table(problem, tiling)) return false;
+    make_room_for_table(problem, tiling);
     if (qk_uses_wgmma(tiling)) shrink_wgmma_tiling(problem, tiling);
     else shrink_mma_tiling(problem, target, tiling);
     const qk_plan simplest = {*tiling, 1, qk_uses_wgmma(tiling) ? 2 : tiling->stages, 1};

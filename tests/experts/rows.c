@@ -144,6 +144,8 @@ TEST(tilings_with_couriers) {
     compile_noted();
     const qk_bank *bank = new_bank(&desc, usual_format.layout, true);
     for (int i = 0; i < count; i++) check_tiling(bank, &plans[i]);
+    static const int32_t bad_offsets[] = {INT32_MIN, 30, 5, 9, INT32_MAX, 3};
+    check_rows(bank, &(qk_bank_case){35, bad_offsets, .plan = &plans[0]}, "bad offsets");
 }
 
 /* Only the one busy expert's weights exist, so the simulator would see a read of any other's. */

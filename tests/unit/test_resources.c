@@ -63,6 +63,8 @@ static const qk_format formats[] = {
     {FORMAT(E2M1, 32, E8M0, NONE), .activation = QK_BF16, .gate = QK_GATE_CLAMPED, .experts = 8},
     {FORMAT(E4M3, 128, F32, NONE), X8(E4M3, BLOCK), .gate = QK_GATE_SILU, .experts = 8},
     {.layout = QK_LAYOUT_GGUF_Q4_K, .experts = 8},
+    {FORMAT(NF4, 64, LUT8, NONE), .activation = QK_BF16, .experts = 8},
+    {FORMAT(INT8, QK_WHOLE_ROW, F32, NONE), X8(INT8, TOKEN), .experts = 8},
     {FORMAT(UINT1, QK_WHOLE_ROW, F16, CONSTANT), .zero = 1},
     {FORMAT(UINT1, 128, F16, CONSTANT), .zero = 1},
     {FORMAT(INT1, QK_WHOLE_ROW, BF16, NONE), .activation = QK_BF16},
@@ -88,10 +90,10 @@ static long number_before(const char *report, const char *words) {
 }
 
 static const char *fault_in(const char *report, long spare_shared_bytes) {
+    if (strstr(report, "Potential Performance Loss") || strstr(report, "setmaxnreg")) return "ptxas warns";
     if (number_before(report, " registers") <= 0) return "the report gives no count of registers";
     if (number_before(report, " bytes spill stores") || number_before(report, " bytes spill loads")) return "it spills";
     if (number_before(report, " bytes stack frame")) return "it has a stack frame";
-    if (strstr(report, "Potential Performance Loss") || strstr(report, "setmaxnreg")) return "ptxas warns";
     if (spare_shared_bytes < 0 || number_before(report, " bytes smem") > spare_shared_bytes)
         return "it takes too much shared memory";
     return NULL;

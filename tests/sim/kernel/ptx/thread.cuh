@@ -44,4 +44,3 @@ DEVICE void pause_briefly() {}
 
 // The model watches a wgmma's "registers" in the thread's stack, so they must be there.
 template <class T> DEVICE void pin(T &value) { asm volatile("" ::"r"(&value) : "memory"); }
-DEVICE bool in_all_lanes(bool holds) { return warp_sum(holds) == WARP; }
