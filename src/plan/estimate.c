@@ -57,11 +57,13 @@ static double restarting(const qk_costs *cost, const qk_demand *of) {
 
 /* In blocks of the last wave. With dependent launch, blocks go to whichever SMs the previous kernel leaves first, and
  * fill those up. So a single wave that leaves places spare is more uneven than it need be, the more so where some SMs
- * are idle, where blocks must queue, and behind a gather. */
+ * are idle, where blocks must queue, and behind a gather. A few that queue do as much harm as many, as they all go to
+ * the first SMs that are free. */
 static double load_of_busiest_sm(const qk_costs *cost, const qk_demand *of) {
     const double idle = of->most - of->mean;
     const double spare = of->full_waves > 0 ? 0 : least(of->places, 2 * of->most) - of->most;
-    const double crowding = cost->crowding + cost->idle * idle * least(2 * of->mean, 1) + cost->queued * (1 - of->room);
+    const double queued = of->room < 1 ? cost->queued : 0;
+    const double crowding = cost->crowding + cost->idle * idle * least(2 * of->mean, 1) + queued;
     const double even = of->most > 1 ? of->mean + cost->uneven * idle : 1;
     return even + spare * (crowding + (of->gathered ? cost->gather : 0)) +
            (of->large_clusters ? cost->in_clusters * of->mean : 0);

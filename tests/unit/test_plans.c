@@ -6,6 +6,7 @@
 #include "harness/random.h"
 #include "jit/source.h"
 #include "offline.h"
+#include "plan/demand.h"
 #include "plan/geometry.h"
 #include "plan/pace.h"
 #include "runtime/tools.h"
@@ -274,6 +275,21 @@ static TEST(a_ring_for_few_tokens_leaves_room_for_the_gather) {
     qk_context_destroy(context);
 }
 
+/* On an H100, plans with spare places whose blocks nearly all fit beside a like launch took 35% and 14% longer. */
+static TEST(a_few_queued_blocks_count_as_crowding) {
+    const int64_t layers[][3] = {{5120, 8192, 8}, {3072, 8192, 16}};
+    qk_target target;
+    OK(qk_target_from_name("sm_90a", &target));
+    for (size_t i = 0; i < QK_COUNT_OF(layers); i++) {
+        const qk_op_desc desc = qk_op_desc_for(layers[i][0], layers[i][1], QK_UINT4, QK_F16);
+        qk_problem problem;
+        OK(qk_problem_from_desc(&desc, &problem));
+        const qk_plan plan = qk_choose_plan(&problem, &target, 132, layers[i][2], QK_MAX_SPLIT);
+        const qk_demand demand = qk_demand_of(&problem, &target, 132, &plan, layers[i][2]);
+        if (demand.places > demand.most && demand.room < 1) FAIL("blocks would crowd for %s", options_of(&problem));
+    }
+}
+
 static TEST(damaged_plan_text_is_refused) {
     const qk_plan plan = {{.tokens = 16, .strips = 1, .n_warps = 8, .k_warps = 1}, 2, 4, 1};
     char text[QK_PLAN_TEXT_BYTES], changed[QK_PLAN_TEXT_BYTES + 16];
@@ -322,6 +338,7 @@ int main(void) {
                                        cmocka_unit_test(every_format_has_kernels_on_every_target),
                                        cmocka_unit_test(damaged_plan_text_is_refused),
                                        cmocka_unit_test(equal_names_mean_equal_source),
-                                       cmocka_unit_test(a_ring_for_few_tokens_leaves_room_for_the_gather)};
+                                       cmocka_unit_test(a_ring_for_few_tokens_leaves_room_for_the_gather),
+                                       cmocka_unit_test(a_few_queued_blocks_count_as_crowding)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
