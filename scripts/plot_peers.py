@@ -15,6 +15,7 @@ LINES = [
     ("PyTorch int4 (bf16 only)", "PyTorch int4 (bf16)", "#cc79a7", "-"),
     ("cuBLAS fp16", "cuBLAS, fp16 weights", "#555555", "-"),
     ("GemLite, the faster", "GemLite", "#009e73", "-"),
+    ("Marlin", "Marlin", "#d55e00", "-"),
     ("Humming, no overlap", "Humming, no overlap", "#e69f00", "--"),
     ("Humming", "Humming", "#e69f00", "-"),
     ("qkiln, no overlap", "qkiln, no overlap", "#0072b2", "--"),

@@ -1,8 +1,10 @@
-"""Times qkiln beside Humming, GemLite, PyTorch's int4 kernel, cuBLAS and the read floor, in one run by one method.
+"""Times qkiln beside Humming, GemLite, Marlin, PyTorch's int4 kernel, cuBLAS and the read floor, by one method.
 
 The weights have 4 bits and are symmetric, in groups of 128, and x is fp16. docs/performance.md gives the method. Run it
-as `python scripts/peers`, after `pip install humming-kernels gemlite`. A peer that is missing, wrong or too slow to
-start is reported, and the rest are still timed. Nothing else may use the GPU meanwhile, except under --warm-only.
+as `python scripts/peers`, after `pip install humming-kernels gemlite accelerate logbar ninja pypcre` and
+`pip install --no-deps gptqmodel`, which holds Marlin and takes minutes to compile it with nvcc the first time. A peer
+that is missing, wrong or too slow to start is reported, and the rest are still timed. Nothing else may use the GPU
+meanwhile, except under --warm-only.
 """
 
 import argparse

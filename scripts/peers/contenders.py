@@ -1,7 +1,10 @@
 """How each library is called. Each is imported only when it is used, so that a missing one fails alone."""
 
 import dataclasses
+import importlib.metadata
+import importlib.util
 import json
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -47,8 +50,7 @@ def with_humming(layer: Layer, overlap: bool) -> Rotation:
 
     form = {"dtype": "uint4", "group_size": GROUP}
     module = HummingLayer(shape_n=layer.n, shape_k=layer.k, weight_config=form, torch_dtype=torch.float16).cuda()
-    words = (layer.codes[:, ::2] | layer.codes[:, 1::2] << 4).contiguous().view(torch.int32)
-    module.load_state_dict({"weight": words, "weight_scale": layer.scales, "locks": module.locks})
+    module.load_state_dict({"weight": layer.words(), "weight_scale": layer.scales, "locks": module.locks})
     module.transform()
     # Its own choice for each M, which spares compiling for every other M. The `use_pdl` of a call does not reach the
     # product, so dependent launch has to be set here.
@@ -77,6 +79,34 @@ def with_gemlite(layer: Layer, constant_zero: bool) -> Rotation:
     return layer.rotation(launch, module)
 
 
+def import_bare(name: str) -> None:
+    """Lets a package's modules be imported without running its __init__.py."""
+    if name not in sys.modules and (spec := importlib.util.find_spec(name)):
+        sys.modules[name] = package = importlib.util.module_from_spec(spec)
+        vars(package)["__version__"] = importlib.metadata.version(name)
+
+
+def with_marlin(layer: Layer) -> Rotation:
+    """GPTQModel's copy of vLLM's gptq_marlin, with the defaults of both: partial sums in fp32, and no atomics."""
+    # Its __init__.py would patch Triton's autotuner, which GemLite uses in this process.
+    import_bare("gptqmodel")
+    from gptqmodel.utils import marlin
+    from gptqmodel.utils.marlin_scalar_type import scalar_types
+
+    n, k, device = layer.n, layer.k, layer.codes.device
+    # Stands for the zeros and for the order of the groups, which these weights do not have.
+    empty = torch.empty(0, dtype=torch.int32, device=device)
+    packed = marlin.gptq_marlin_repack(layer.words().T.contiguous(), empty, k, n, 4, torch.float16)
+    scales = marlin.marlin_permute_scales(layer.scales.T.contiguous(), k, n, GROUP)
+
+    def launch(weights: Any, x: Tensor) -> Any:
+        return marlin.apply_gptq_marlin_linear(x, **weights, wtype=scalar_types.uint4b8, is_k_full=True)
+
+    tensors = {"weight": packed, "weight_scale": scales, "workspace": marlin.marlin_make_workspace_new(device)}
+    absent = dict.fromkeys(["weight_zp", "g_idx", "g_idx_sort_indices"], empty)
+    return layer.rotation(launch, tensors | absent | {"output_size_per_partition": n, "input_size_per_partition": k})
+
+
 @dataclasses.dataclass(frozen=True)
 class Contender:
     name: str
@@ -96,7 +126,8 @@ CONTENDERS = [
     Contender("Humming, no overlap", "humming", partial(with_humming, overlap=False)),
     Contender("GemLite", "gemlite", partial(with_gemlite, constant_zero=False)),
     Contender("GemLite, constant zero", "gemlite", partial(with_gemlite, constant_zero=True)),
+    Contender("Marlin", "marlin", with_marlin),
     Contender("PyTorch int4 (bf16 only)", "int4", with_torch_int4, dtype=torch.bfloat16),
 ]
 BY_NAME = {contender.name: contender for contender in CONTENDERS}
-PEERS = ("humming", "gemlite", "int4")
+PEERS = ("humming", "gemlite", "marlin", "int4")

@@ -24,6 +24,10 @@ class Layer:
         self.scales = ((torch.rand(n, k // GROUP, device="cuda") + 0.5) / (4.5 * k**0.5)).half()
         self.checkpoint_bytes = n * k // 2 + self.scales.nbytes
 
+    def words(self) -> Tensor:
+        """Eight codes of a channel in each, the first in the lowest bits."""
+        return (self.codes[:, ::2] | self.codes[:, 1::2] << 4).contiguous().view(torch.int32)
+
     def dense(self, dtype: torch.dtype, rows: slice = slice(None)) -> Tensor:
         groups = self.codes[rows].view(-1, self.k // GROUP, GROUP).to(dtype)
         return groups.sub_(ZERO).mul_(self.scales[rows, :, None]).view(-1, self.k)

@@ -133,5 +133,5 @@ def run(trials: list[Trial], sizes: list[int], timed: bool, tell: Tell) -> None:
         for _, of_size in groupby(of_layer, lambda trial: trial.m):
             run_size(layer, list(of_size), rotations, tell)
             torch.cuda.empty_cache()
-        names = sys.modules.keys() & {"qkiln", "humming", "gemlite", "triton"}
+        names = sys.modules.keys() & {"qkiln", "humming", "gemlite", "gptqmodel", "triton"}
         tell("versions", {name: getattr(sys.modules[name], "__version__", "unknown") for name in sorted(names)})
