@@ -42,7 +42,8 @@ install_missing() {
 }
 
 install_build_packages() {
-    install_missing has_program cc=gcc c++=g++ cmake=cmake ninja=ninja-build pkg-config=pkg-config python3=python3
+    install_missing has_program cc=gcc c++=g++ cmake=cmake ninja=ninja-build pkg-config=pkg-config python3=python3 \
+        xz=xz-utils
     install_missing has_library sqlite3=libsqlite3-dev libxxhash=libxxhash-dev jansson=libjansson-dev \
         cmocka=libcmocka-dev
 }

@@ -1,11 +1,6 @@
-# The planner's fitter reads records too.
-add_library(qkiln_op_list STATIC op_list.c)
-target_link_libraries(qkiln_op_list PRIVATE qkiln_model_static qkiln_internal PkgConfig::JANSSON)
-
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-list(FILTER sources EXCLUDE REGEX "/op_list\\.c$")
 add_executable(qkiln_tool ${sources})
-foreach(library qkiln_op_list qkiln_harness qkiln_reference qkiln_model_static)
+foreach(library qkiln_harness qkiln_reference qkiln_model_static)
   target_link_libraries(qkiln_tool PRIVATE $<TARGET_NAME_IF_EXISTS:${library}>)
 endforeach()
 target_link_libraries(qkiln_tool PRIVATE

@@ -1,5 +1,6 @@
 /* Picks a plan without timing anything, from a model of the hardware. */
 #include "base/integers.h"
+#include "plan/correction.h"
 #include "plan/estimate.h"
 #include "plan/geometry.h"
 #include "problem/packed.h"
@@ -81,16 +82,26 @@ int qk_list_candidates(const qk_problem *problem, const qk_target *target, int s
 
 static qk_plan fastest(const qk_problem *problem, const qk_target *target, int sm_count, int64_t m, int max_split,
                        const qk_plan *plans, int count) {
-    qk_plan best = {0};
-    double best_time = INFINITY;
+    double estimates[QK_MAX_CANDIDATES], lowest = INFINITY, best_time = INFINITY;
+    int cheapest = -1, best = 0;
     for (int i = 0; i < count; i++) {
-        if (plans[i].split > max_split && !(problem->flags & QK_OP_BATCH_INVARIANT)) continue;
-        const double time = qk_estimate(problem, target, sm_count, &plans[i], m);
+        const bool allowed = plans[i].split <= max_split || problem->flags & QK_OP_BATCH_INVARIANT;
+        estimates[i] = allowed ? qk_estimate(problem, target, sm_count, &plans[i], m) : INFINITY;
+        if (estimates[i] >= lowest) continue;
+        cheapest = i;
+        lowest = estimates[i];
+    }
+    if (cheapest < 0) return (qk_plan){0};
+    if (problem->backend == QK_BACKEND_MMA) return plans[cheapest];
+    for (int i = 0; i < count; i++) {
+        if (estimates[i] > qk_correction_reach * lowest) continue;
+        const qk_demand demand = qk_demand_of(problem, target, sm_count, &plans[i], m);
+        const double time = qk_corrected(&demand, estimates[i]);
         if (time >= best_time) continue;
-        best = plans[i];
+        best = i;
         best_time = time;
     }
-    return best;
+    return plans[best];
 }
 
 qk_plan qk_choose_plan(const qk_problem *problem, const qk_target *target, int sm_count, int64_t m, int max_split) {

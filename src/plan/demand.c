@@ -104,7 +104,10 @@ qk_demand qk_demand_of(const qk_problem *problem, const qk_target *target, int s
                         .megabytes = work.matrices * (double)packing.factors_at / 1e6,
                         .persistent = plan->split == 1 && qk_tiling_is_persistent(problem, tiling),
                         .experts = problem->experts > 0,
-                        .gathered = problem->flags & QK_OP_ACT_ORDER};
+                        .gathered = problem->flags & QK_OP_ACT_ORDER,
+                        .double_steps = step_tiles > 1,
+                        .scales_sums = tiling->scale_on_sums,
+                        .narrow_x = packing.x_bytes == 1};
     spread_blocks(sm_count, qk_sm_places(problem, target, plan), qk_uses_wgmma(tiling) ? plan->split : 1, &demand);
     demand.early = target->has_overlap && !problem->experts ? demand.room : 0;
     const int64_t left = target->shared_bytes - qk_shared_bytes(problem, plan) - QK_BLOCK_RESERVED_BYTES;

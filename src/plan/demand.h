@@ -23,7 +23,8 @@ typedef struct qk_demand {
     double mean, most;        /* of the last wave's blocks on an SM */
     double room, early;       /* the shares of blocks that fit beside a like launch, and that load there */
     bool large_clusters, persistent, experts, gathered;
-    bool shuts_out_gather; /* of an SM that one block has to itself */
+    bool double_steps, scales_sums, narrow_x; /* the last for 8-bit activations */
+    bool shuts_out_gather;                    /* of an SM that one block has to itself */
 } qk_demand;
 
 qk_demand qk_demand_of(const qk_problem *problem, const qk_target *target, int sm_count, const qk_plan *plan,

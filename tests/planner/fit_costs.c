@@ -1,5 +1,4 @@
-/* fit_costs SWEEP[:WEIGHT]... refines the planner's costs by measured times, and prints a new src/plan/costs.c.
- * docs/architecture.md tells how to make a sweep. */
+/* fit_costs <SWEEP refines the planner's prices by measured times, and prints a new src/plan/costs.c. */
 #include "plan/estimate.h"
 #include "sweep.h"
 
@@ -44,8 +43,8 @@ static void find_slopes(const race *of, const double *estimates, double progress
     }
     for (int i = 0; i < of->count; i++) {
         const double own_error = estimates[i] - log(of->plans[i].microseconds) - 0.75 * error / all_cares;
-        slopes[i] = of->weight * (chances[i] / all_chances * (loss / all_chances - losses[i]) / softness +
-                                  2 * honesty * cares[i] / all_cares * own_error);
+        slopes[i] = of->entry.weight * (chances[i] / all_chances * (loss / all_chances - losses[i]) / softness +
+                                        2 * honesty * cares[i] / all_cares * own_error);
     }
 }
 
@@ -67,7 +66,7 @@ static void add_gradient(const cost_list costs[QK_LOOPS], const race *of, double
 }
 
 /* Adam, with steps that shrink. */
-static void fit(const sweeps *all, cost_list costs[QK_LOOPS]) {
+static void fit(const sweep *all, cost_list costs[QK_LOOPS]) {
     cost_list means[QK_LOOPS] = {0}, squares[QK_LOOPS] = {0};
     for (int round = 0; round < ROUNDS; round++) {
         const double progress = (double)round / ROUNDS;
@@ -84,7 +83,7 @@ static void fit(const sweeps *all, cost_list costs[QK_LOOPS]) {
     }
 }
 
-static void report(const char *when, const sweeps *all, const cost_list costs[QK_LOOPS]) {
+static void report(const char *when, const sweep *all, const cost_list costs[QK_LOOPS]) {
     double sum = 0, worst = 0;
     for (const race *of = all->races; of < all->races + all->count; of++) {
         double lowest = INFINITY, loss = 0;
@@ -110,22 +109,14 @@ static void print_costs(const cost_list costs[QK_LOOPS]) {
     printf("};\n");
 }
 
-int main(int argc, char **argv) {
-    sweeps all = {0};
+int main(void) {
+    sweep all = read_sweep(stdin);
     cost_list costs[QK_LOOPS];
-    for (int i = 1; i < argc; i++) {
-        const char *name = strsep(&argv[i], ":");
-        read_sweep(name, argv[i] ? strtod(argv[i], NULL) : 1, &all);
-    }
-    if (all.count == 0) {
-        fputs("Usage: fit_costs SWEEP[:WEIGHT]... >costs.c\n", stderr);
-        return 2;
-    }
     memcpy(costs, qk_fitted_costs, sizeof costs);
     report("before", &all, costs);
     fit(&all, costs);
     report("after", &all, costs);
     print_costs(costs);
-    free_sweeps(&all);
+    free_sweep(&all);
     return 0;
 }

@@ -1,80 +1,121 @@
 #include "sweep.h"
 
-#include "cli/op_list.h"
+#include "harness/formats.h"
+#include "plan/geometry.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 
-enum { SM_COUNT = 132, LINE_BYTES = 1024 };
-
-static void require(bool holds, const char *name, const char *fault) {
+static void require(bool holds, const char *fault) {
     if (holds) return;
-    fprintf(stderr, "%s: %s\n", name, fault);
+    fprintf(stderr, "bad sweep: %s\n", fault);
     exit(2);
 }
 
-static FILE *open_times(const char *name) {
-    char path[LINE_BYTES];
-    (void)snprintf(path, sizeof path, "%s.csv", name);
-    FILE *file = fopen(path, "re");
-    require(file != NULL, path, "it cannot be opened");
-    return file;
+static void require_ok(qk_status status) { require(status == QK_OK, qk_last_error()); }
+
+qk_target swept_target(void) {
+    qk_target target;
+    require_ok(qk_target_from_name("sm_90a", &target));
+    return target;
+}
+
+static char *next_field(char **line) {
+    require(*line != NULL, "a line has too few fields");
+    return strsep(line, ",");
+}
+
+static double next_number(char **line) {
+    char *field = next_field(line), *end = NULL;
+    const double number = strtod(field, &end);
+    require(end != field && number >= 0 && number <= INT32_MAX, "a field is no number from 0 to 2^31");
+    return number;
+}
+
+static void vary(const char *word, qk_op_desc *desc) {
+    if (strcmp(word, "bf16") == 0) {
+        desc->activation = QK_BF16;
+        if (desc->scale_type == QK_F16) desc->scale_type = QK_BF16;
+    } else if (strcmp(word, "silu") == 0) {
+        desc->gate = QK_GATE_SILU;
+    } else if (strcmp(word, "clamped") == 0) {
+        desc->gate = QK_GATE_CLAMPED;
+        desc->flags |= QK_OP_GATE_INTERLEAVED;
+    } else {
+        require(strcmp(word, "mma") == 0, "a format has an unknown word after +");
+        desc->backend = QK_BACKEND_MMA;
+    }
+}
+
+static const qk_format *family_named(const char *name) {
+    int index = 0;
+    while (qk_family(index) && strcmp(qk_family(index)->name, name) != 0) index++;
+    require(qk_family(index) != NULL, "a format is no family of `qkiln bench`");
+    return qk_family(index);
+}
+
+entry read_entry(char **line) {
+    char *words = next_field(line);
+    const int64_t experts = (int64_t)next_number(line), n = (int64_t)next_number(line), k = (int64_t)next_number(line);
+    qk_op_desc desc = qk_format_desc(family_named(strsep(&words, "+")), n, k);
+    desc.experts = experts;
+    while (words) vary(strsep(&words, "+"), &desc);
+    const qk_target target = swept_target();
+    entry read = {.m = (int64_t)next_number(line)};
+    read.weight = next_number(line);
+    require_ok(qk_problem_from_desc(&desc, &read.problem));
+    require_ok(qk_choose_backend(&read.problem, &target));
+    read.m = qk_bucket_top(&read.problem, qk_bucket_of(&read.problem, read.m));
+    return read;
 }
 
 static void *with_one_more(void *items, int count, size_t size) {
     items = realloc(items, ((size_t)count + 1) * size);
-    require(items != NULL, "fit_costs", "out of memory");
+    require(items != NULL, "out of memory");
     return items;
 }
 
-static qk_cli_ops read_ops(const char *name) {
-    char path[LINE_BYTES];
-    qk_cli_ops ops = {0};
-    (void)snprintf(path, sizeof path, "%s.ops", name);
-    require(qk_cli_add_record(path, &ops) == QK_OK, name, qk_last_error());
-    return ops;
+static bool has_plan(const race *of, const qk_plan *plan) {
+    for (int i = 0; i < of->count; i++)
+        if (qk_plan_equal(&of->plans[i].plan, plan)) return true;
+    return false;
 }
 
-static race *race_for(sweeps *all, int first, race wanted) {
-    race *last = all->count > first ? &all->races[all->count - 1] : NULL;
-    if (last && last->n == wanted.n && last->k == wanted.k && last->m == wanted.m) return last;
-    all->races = with_one_more(all->races, all->count, sizeof wanted);
-    all->races[all->count] = wanted;
-    return &all->races[all->count++];
+static void add_plan(const qk_plan *plan, double microseconds, race *to) {
+    const qk_target target = swept_target();
+    const entry *of = &to->entry;
+    require_ok(qk_check_plan(&of->problem, &target, plan, of->m));
+    require(to->count < QK_MAX_CANDIDATES, "there are too many times for one M");
+    to->plans = with_one_more(to->plans, to->count, sizeof *to->plans);
+    to->plans[to->count++] =
+        (timed_plan){*plan, qk_demand_of(&of->problem, &target, SM_COUNT, plan, of->m), microseconds};
+    to->best = fmin(to->best, microseconds);
 }
 
-void read_sweep(const char *name, double weight, sweeps *all) {
-    const qk_cli_ops ops = read_ops(name);
-    qk_target target;
-    const int first = all->count;
-    require(qk_target_from_name("sm_90a", &target) == QK_OK, name, qk_last_error());
-    FILE *file = open_times(name);
+sweep read_sweep(FILE *file) {
+    sweep all = {0};
+    char last[LINE_BYTES] = "";
     for (char line[LINE_BYTES]; fgets(line, sizeof line, file);) {
-        char *fields[6] = {0}, *rest = line; /* n, k, m, round, plan, us */
-        for (int i = 0; i < 6; i++) fields[i] = strsep(&rest, ",");
-        require(fields[5] != NULL, name, "a line of its .csv has too few fields");
-        if (strcmp(fields[3], "all") != 0) continue;
-        const int64_t n = strtoll(fields[0], NULL, 10), k = strtoll(fields[1], NULL, 10);
-        race *to = race_for(all, first, (race){n, k, strtoll(fields[2], NULL, 10), weight, INFINITY, 0, NULL});
-        const qk_problem *op = ops.items, *end = op + ops.count;
-        while (op < end && (op->n != n || op->k != k)) op++;
-        require(op < end, name, "its .csv has a layer that its .ops lacks");
+        char fields[LINE_BYTES], *rest = memcpy(fields, line, sizeof fields);
+        const entry read = read_entry(&rest);
+        const char *text = next_field(&rest);
+        const double microseconds = next_number(&rest);
         qk_plan plan;
-        const double microseconds = strtod(fields[5], NULL);
-        require(qk_plan_from_text(fields[4], &plan) && microseconds > 0, name, "its .csv has a bad plan or time");
-        require(qk_check_plan(op, &target, &plan, to->m) == QK_OK, name, qk_last_error());
-        require(to->count < QK_MAX_CANDIDATES, name, "its .csv has too many times for one M");
-        to->plans = with_one_more(to->plans, to->count, sizeof *to->plans);
-        to->plans[to->count++] = (timed_plan){qk_demand_of(op, &target, SM_COUNT, &plan, to->m), microseconds};
-        to->best = fmin(to->best, microseconds);
+        require(qk_plan_from_text(text, &plan) && microseconds > 0, "a line has a bad plan or time");
+        /* A plan that comes again starts a second race of the same layer. */
+        if (!all.count || strncmp(line, last, (size_t)(text - fields)) != 0 ||
+            has_plan(&all.races[all.count - 1], &plan)) {
+            all.races = with_one_more(all.races, all.count, sizeof *all.races);
+            all.races[all.count++] = (race){.entry = read, .best = INFINITY};
+            memcpy(last, line, sizeof last);
+        }
+        add_plan(&plan, microseconds, &all.races[all.count - 1]);
     }
-    fclose(file);
-    free(ops.items);
-    require(all->count > first, name, "its .csv has no times");
+    require(all.count > 0, "it has no times");
+    return all;
 }
 
-void free_sweeps(sweeps *all) {
+void free_sweep(sweep *all) {
     for (int i = 0; i < all->count; i++) free(all->races[i].plans);
     free(all->races);
 }

@@ -1,6 +1,6 @@
 """Measures how far the untuned plans are behind the tuned ones, on layers that the planner was not fitted to.
 
-Keep these shapes out of every sweep for fit_costs. The GPU must be idle.
+draw_layers.py keeps these shapes out of every sweep. The GPU must be idle.
 """
 
 import argparse
@@ -9,8 +9,8 @@ import statistics
 import subprocess
 
 # N and K, drawn at random from the configs of published models: ten whole layers, and ten shards for 8 ranks.
-WHOLE = "4096x8192 6912x2560 3072x9216 2560x6912 1024x8192 1536x4096 8192x24576 512x2048 3072x4096 5120x8192"
-SHARDS = "2368x3584 8192x1024 3072x8192 1152x3072 3072x512 3200x5120 4096x192 4096x1024 128x3072 64x4096"
+WHOLE = "4096x11008 9216x4096 3840x2560 21504x5376 4096x1536 2560x2560 768x2048 24576x8192 3584x18944 1024x4096"
+SHARDS = "192x4096 3424x5120 5120x1728 1280x2560 3456x5120 4096x1792 2048x5120 320x2560 12288x4608 3072x192"
 # Each is the first of a bucket, where the tile that served the last one is too low.
 TOKENS = "1,9,17,33,65,129,257,513,1025"
 

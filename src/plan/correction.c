@@ -1,0 +1,60 @@
+#include "plan/correction.h"
+
+#include <math.h>
+
+/* Some counts may be 0. */
+static float scale_of(double count) { return logf(count > 0.05 ? (float)count : 0.05F); }
+
+qk_traits qk_traits_of(const qk_demand *of, double estimate) {
+    return (qk_traits){{scale_of(estimate),
+                        scale_of(of->blocks / of->sms),
+                        scale_of(of->columns),
+                        scale_of(of->split),
+                        scale_of(of->teams),
+                        scale_of(of->stages),
+                        scale_of(of->steps),
+                        scale_of(of->strips),
+                        scale_of(of->effort),
+                        scale_of(of->tokens),
+                        scale_of(of->x_kib),
+                        scale_of(of->weight_kib),
+                        scale_of(of->megabytes),
+                        scale_of(of->places),
+                        scale_of(of->mean),
+                        scale_of(1 + of->full_waves),
+                        (float)(of->most - of->mean),
+                        (float)of->most,
+                        (float)of->room,
+                        of->full_waves > 0,
+                        of->room > 0,
+                        of->room >= 1,
+                        of->split > 1,
+                        of->split == 4 || of->split == 8, /* such clusters fill a GPC */
+                        of->loop <= QK_LOOP_MMA_TEAMS,
+                        of->large_clusters,
+                        of->persistent,
+                        of->experts,
+                        of->gathered,
+                        of->double_steps,
+                        of->scales_sums,
+                        of->narrow_x}};
+}
+
+static float at_least(float value, float least) { return value > least ? value : least; }
+static float at_most(float value, float most) { return value < most ? value : most; }
+
+static void add_times(float factor, const float *restrict row, int count, float *restrict sums) {
+    for (int i = 0; i < count; i++) sums[i] += factor * row[i];
+}
+
+double qk_corrected(const qk_demand *of, double estimate) {
+    const qk_network *net = &qk_fitted_network;
+    const qk_traits traits = qk_traits_of(of, estimate);
+    float first[QK_FIRST_UNITS] = {0}, second[QK_SECOND_UNITS] = {0}, output = net->last_bias;
+    for (int i = 0; i < QK_TRAITS; i++)
+        add_times(at_most(at_least(traits.at[i], net->least[i]), net->most[i]), net->first[i], QK_FIRST_UNITS, first);
+    for (int i = 0; i < QK_FIRST_UNITS; i++)
+        add_times(at_least(first[i] + net->first_bias[i], 0), net->second[i], QK_SECOND_UNITS, second);
+    for (int i = 0; i < QK_SECOND_UNITS; i++) output += at_least(second[i] + net->second_bias[i], 0) * net->last[i];
+    return estimate * expf(output);
+}
