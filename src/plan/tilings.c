@@ -121,6 +121,7 @@ static int kind_of(const qk_problem *problem) {
     if (problem->backend == QK_BACKEND_MMA) return MMA_ONLY;
     if (problem->experts) return EXPERTS;
     if (problem->n < WIDE_FROM) return NARROW;
+    if (problem->flags & QK_OP_BATCH_INVARIANT) return WIDE; /* where a vast layer's tiling is up to half slower */
     return problem->n >= VAST_FROM && problem->k >= LEAST_VAST_K ? WIDE | VAST : WIDE;
 }
 

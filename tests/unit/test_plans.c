@@ -290,6 +290,18 @@ static TEST(a_few_queued_blocks_count_as_crowding) {
     }
 }
 
+/* On an H100 they took 25.4 microseconds here, and one warpgroup 21.7. */
+static TEST(a_batch_invariant_op_has_no_low_tile_of_two_warpgroups) {
+    qk_target target;
+    OK(qk_target_from_name("sm_90a", &target));
+    qk_op_desc desc = qk_op_desc_for(28672, 4096, QK_UINT4, QK_F16);
+    desc.flags = QK_OP_BATCH_INVARIANT;
+    qk_problem problem;
+    OK(qk_problem_from_desc(&desc, &problem));
+    OK(qk_choose_backend(&problem, &target));
+    assert_int_equal(qk_choose_plan(&problem, &target, 132, 16, QK_MAX_SPLIT).tiling.n_warps, 4);
+}
+
 static TEST(damaged_plan_text_is_refused) {
     const qk_plan plan = {{.tokens = 16, .strips = 1, .n_warps = 8, .k_warps = 1}, 2, 4, 1};
     char text[QK_PLAN_TEXT_BYTES], changed[QK_PLAN_TEXT_BYTES + 16];
@@ -339,6 +351,7 @@ int main(void) {
                                        cmocka_unit_test(damaged_plan_text_is_refused),
                                        cmocka_unit_test(equal_names_mean_equal_source),
                                        cmocka_unit_test(a_ring_for_few_tokens_leaves_room_for_the_gather),
-                                       cmocka_unit_test(a_few_queued_blocks_count_as_crowding)};
+                                       cmocka_unit_test(a_few_queued_blocks_count_as_crowding),
+                                       cmocka_unit_test(a_batch_invariant_op_has_no_low_tile_of_two_warpgroups)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
