@@ -1,4 +1,4 @@
-"""Prints layers for tests/planner/time_plans.c, as FORMAT,EXPERTS,N,K,M,WEIGHT: those of the suites, then random ones."""
+"""Prints layers for tests/planner/time_plans.c, as FORMAT,EXPERTS,N,K,M,WEIGHT: the suites', then random ones."""
 
 import argparse
 import math
@@ -49,14 +49,14 @@ def suites() -> Iterator[Layer]:
 def size(dice: random.Random, spans: dict[tuple[int, int], int], units: list[int]) -> int:
     """Picks a span by its odds, in which every doubling is as likely."""
     (least, most), unit = dice.choices(list(spans), list(spans.values()))[0], dice.choice(units)
-    return max(round(least * (most / least) ** dice.random() / unit), math.ceil(least / unit)) * unit
+    return max(round(least * math.pow(most / least, dice.random()) / unit), math.ceil(least / unit)) * unit
 
 
 def any_layer(dice: random.Random) -> Layer:
     n = size(dice, {(64, 1024): 2, (1024, 8192): 5, (8192, 60000): 3}, [64, 128, 256, 512, 1024])
     k = size(dice, {(128, 2048): 1, (2048, 30000): 3}, [128, 256, 256, 512, 1024])
     m = size(dice, {(5, 300): 14, (257, 1500): 5, (1500, 6000): 1}, [1])
-    kind = dice.choices(["experts", "usual", "other"], [12, 28, 60])[0]
+    kind = dice.choices(["experts", "usual", "other"], [5, 60, 35])[0]
     if kind == "experts":
         experts = dice.choice([8, 16, 32, 64, 128, 256])
         return Layer(dice.choice(OF_EXPERTS), experts, n, k, size(dice, {(1, 256 * experts): 1}, [1, 2, 4, 8]))
@@ -74,6 +74,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", type=int, help="of random layers")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--suffix", choices=["+mma", "+invariant"], default="", help="for every format")
     options = parser.parse_args()
     dice, layers = random.Random(options.seed), list(suites())
     total = len(layers) + options.count
@@ -81,7 +82,7 @@ def main() -> None:
         if is_wanted(layer := any_layer(dice)):
             layers.append(layer)
     for layer in layers:
-        print(*layer, sep=",")
+        print(layer.format + options.suffix, *layer[1:], sep=",")
 
 
 if __name__ == "__main__":

@@ -41,11 +41,17 @@ class Races(NamedTuple):
 
 
 def read_races() -> Races:
-    rows = torch.from_numpy(np.loadtxt(sys.stdin, np.float32))
+    try:
+        rows = torch.from_numpy(np.loadtxt(sys.stdin, np.float32, ndmin=2))
+    except ValueError as error:
+        sys.exit(f"the input is not what list_traits prints: {error}")
+    if rows.shape[1] <= 5:
+        sys.exit("the input has no traits")
     counts = rows[:, 0].unique_consecutive(return_counts=True)[1]
     table = nn.utils.rnn.pad_sequence(list(rows.split(counts.tolist())), batch_first=True)
     present = torch.arange(table.shape[1]) < counts[:, None]
-    return Races(table[..., 5:], table[..., 4].where(present, 1).log(), present, table[:, 0, 3], table[:, 0, 1:3].long())
+    log_times = table[..., 4].where(present, 1).log()
+    return Races(table[..., 5:], log_times, present, table[:, 0, 3], table[:, 0, 1:3].long())
 
 
 class Network:
@@ -127,6 +133,8 @@ def main() -> None:
     races = read_races()
     shapes = races.shapes.unique(dim=0, return_inverse=True)[1]
     held = (torch.rand(len(shapes))[shapes] < 0.2) & hold_out
+    if hold_out and (held.all() or not held.any()):
+        sys.exit("there are too few shapes to leave some out")
     network, judged = fit(races.take(~held).favouring_prices()), races.take(held) if hold_out else races
     report("the prices alone", judged, judged.traits[..., 0])
     report("corrected", judged, network.log_estimates(judged).detach())

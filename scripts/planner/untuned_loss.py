@@ -1,6 +1,6 @@
 """Measures how far the untuned plans are behind the tuned ones, on layers that the planner was not fitted to.
 
-draw_layers.py keeps these shapes out of every sweep. The GPU must be idle.
+draw_layers.py keeps these shapes out of its layers. The GPU must be idle.
 """
 
 import argparse

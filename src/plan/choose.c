@@ -1,4 +1,4 @@
-/* Picks a plan without timing anything, from a model of the hardware. */
+/* Picks a plan without timing anything, from a model of the hardware and its correction. */
 #include "base/integers.h"
 #include "plan/correction.h"
 #include "plan/estimate.h"

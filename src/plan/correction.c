@@ -25,12 +25,12 @@ qk_traits qk_traits_of(const qk_demand *of, double estimate) {
                         (float)(of->most - of->mean),
                         (float)of->most,
                         (float)of->room,
-                        of->full_waves > 0,
-                        of->room > 0,
-                        of->room >= 1,
-                        of->split > 1,
-                        of->split == 4 || of->split == 8, /* such clusters fill a GPC */
-                        of->loop <= QK_LOOP_MMA_TEAMS,
+                        (float)(of->full_waves > 0),
+                        (float)(of->room > 0),
+                        (float)(of->room >= 1),
+                        (float)(of->split > 1),
+                        (float)(of->split == 4 || of->split == 8), /* such clusters fill a GPC */
+                        (float)(of->loop <= QK_LOOP_MMA_TEAMS),
                         of->large_clusters,
                         of->persistent,
                         of->experts,

@@ -1,6 +1,5 @@
-/* The prices in estimate.c miss much of how one launch's blocks fall among the last one's, and of what L2 keeps. On
- * Hopper a small network, fitted to the same sweeps, corrects them. Like them it sees only what a plan asks of the
- * card, and no layer's shape. */
+/* The prices in estimate.c miss much of how a launch's blocks share SMs with those of the launch before. On Hopper a
+ * small network, fitted to measured times, corrects them. Like them it sees only what a plan asks of the card. */
 #ifndef QK_PLAN_CORRECTION_H
 #define QK_PLAN_CORRECTION_H
 

@@ -7,9 +7,9 @@ qk_status qk_require_route(const qk_op *op, const qk_route *route, qk_miss_polic
     return status == QK_OK ? finish_status : status;
 }
 
-/* For a kernel that stands in, or whose plan's clusters do not fit the context. Planning takes as long as ten launches,
- * so each bucket remembers its last, in a word that threads may race for: a byte each for the kernel's number, the
- * split, the stages and the teams. */
+/* For a kernel that stands in, or whose plan's clusters do not fit the context. Planning takes as long as many
+ * launches, so each bucket remembers its last, in a word that threads may race for: a byte each for the kernel's
+ * number, the split, the stages and the teams. */
 static qk_route makeshift_route(qk_op *op, qk_kernel *kernel, int bucket) {
     const qk_tiling *tiling = &kernel->spec.tiling;
     const uint32_t number = (uint32_t)(qk_op_find_tiling(op, tiling) - op->kernels) + 1, word = op->makeshifts[bucket];

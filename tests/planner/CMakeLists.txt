@@ -9,5 +9,5 @@ endforeach()
 qk_benchmark(time_plans time_plans)
 foreach(card h100 h200)
   qk_host_test(planner.${card}
-    sh -c "xz -dc \"$1\" | \"$0\"" $<TARGET_FILE:test_replay> ${CMAKE_CURRENT_SOURCE_DIR}/${card}.csv.xz)
+    bash -o pipefail -c "xz -dc \"$1\" | \"$0\"" $<TARGET_FILE:test_replay> ${CMAKE_CURRENT_SOURCE_DIR}/${card}.csv.xz)
 endforeach()

@@ -109,7 +109,9 @@ static void print_costs(const cost_list costs[QK_LOOPS]) {
     printf("};\n");
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    (void)argv;
+    require_no_arguments(argc, "fit_costs <SWEEP >costs.c");
     sweep all = read_sweep(stdin);
     cost_list costs[QK_LOOPS];
     memcpy(costs, qk_fitted_costs, sizeof costs);

@@ -25,7 +25,9 @@ static void print_race(int number, const race *of) {
     }
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    (void)argv;
+    require_no_arguments(argc, "list_traits <SWEEP");
     sweep all = read_sweep(stdin);
     for (int i = 0; i < all.count; i++)
         if (all.races[i].entry.problem.backend != QK_BACKEND_MMA) print_race(i, &all.races[i]);

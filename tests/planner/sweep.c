@@ -6,9 +6,11 @@
 #include <math.h>
 #include <stdlib.h>
 
+static int lines_read;
+
 static void require(bool holds, const char *fault) {
     if (holds) return;
-    fprintf(stderr, "bad sweep: %s\n", fault);
+    fprintf(stderr, "line %d of the input: %s\n", lines_read, fault);
     exit(2);
 }
 
@@ -21,15 +23,36 @@ qk_target swept_target(void) {
 }
 
 static char *next_field(char **line) {
-    require(*line != NULL, "a line has too few fields");
+    require(*line != NULL, "it has too few fields");
     return strsep(line, ",");
 }
 
 static double next_number(char **line) {
     char *field = next_field(line), *end = NULL;
     const double number = strtod(field, &end);
-    require(end != field && number >= 0 && number <= INT32_MAX, "a field is no number from 0 to 2^31");
+    require(end != field && *end == '\0' && number >= 0 && number <= INT32_MAX, "a field is no number from 0 to 2^31");
     return number;
+}
+
+static int64_t next_count(char **line) {
+    const double number = next_number(line);
+    require(number == floor(number), "a count is not whole");
+    return (int64_t)number;
+}
+
+void require_no_arguments(int argc, const char *usage) {
+    if (argc <= 1) return;
+    fprintf(stderr, "Usage: %s\n", usage);
+    exit(2);
+}
+
+bool read_line(FILE *file, char line[LINE_BYTES]) {
+    if (!fgets(line, LINE_BYTES, file)) return false;
+    lines_read++;
+    char *end = strchr(line, '\n');
+    require(end != NULL, "it is too long, or cut short");
+    *end = '\0';
+    return true;
 }
 
 static void vary(const char *word, qk_op_desc *desc) {
@@ -41,6 +64,8 @@ static void vary(const char *word, qk_op_desc *desc) {
     } else if (strcmp(word, "clamped") == 0) {
         desc->gate = QK_GATE_CLAMPED;
         desc->flags |= QK_OP_GATE_INTERLEAVED;
+    } else if (strcmp(word, "invariant") == 0) {
+        desc->flags |= QK_OP_BATCH_INVARIANT;
     } else {
         require(strcmp(word, "mma") == 0, "a format has an unknown word after +");
         desc->backend = QK_BACKEND_MMA;
@@ -56,13 +81,14 @@ static const qk_format *family_named(const char *name) {
 
 entry read_entry(char **line) {
     char *words = next_field(line);
-    const int64_t experts = (int64_t)next_number(line), n = (int64_t)next_number(line), k = (int64_t)next_number(line);
+    const int64_t experts = next_count(line), n = next_count(line), k = next_count(line);
     qk_op_desc desc = qk_format_desc(family_named(strsep(&words, "+")), n, k);
     desc.experts = experts;
     while (words) vary(strsep(&words, "+"), &desc);
     const qk_target target = swept_target();
-    entry read = {.m = (int64_t)next_number(line)};
+    entry read = {.m = next_count(line)};
     read.weight = next_number(line);
+    require(read.m > 0, "M is 0");
     require_ok(qk_problem_from_desc(&desc, &read.problem));
     require_ok(qk_choose_backend(&read.problem, &target));
     read.m = qk_bucket_top(&read.problem, qk_bucket_of(&read.problem, read.m));
@@ -95,13 +121,13 @@ static void add_plan(const qk_plan *plan, double microseconds, race *to) {
 sweep read_sweep(FILE *file) {
     sweep all = {0};
     char last[LINE_BYTES] = "";
-    for (char line[LINE_BYTES]; fgets(line, sizeof line, file);) {
+    for (char line[LINE_BYTES]; read_line(file, line);) {
         char fields[LINE_BYTES], *rest = memcpy(fields, line, sizeof fields);
         const entry read = read_entry(&rest);
         const char *text = next_field(&rest);
         const double microseconds = next_number(&rest);
         qk_plan plan;
-        require(qk_plan_from_text(text, &plan) && microseconds > 0, "a line has a bad plan or time");
+        require(qk_plan_from_text(text, &plan) && microseconds > 0 && !rest, "it has a bad plan or time");
         /* A plan that comes again starts a second race of the same layer. */
         if (!all.count || strncmp(line, last, (size_t)(text - fields)) != 0 ||
             has_plan(&all.races[all.count - 1], &plan)) {
@@ -111,7 +137,7 @@ sweep read_sweep(FILE *file) {
         }
         add_plan(&plan, microseconds, &all.races[all.count - 1]);
     }
-    require(all.count > 0, "it has no times");
+    require(all.count > 0, "there are no times");
     return all;
 }
 

@@ -10,7 +10,12 @@
 enum { SM_COUNT = 132 };
 qk_target swept_target(void);
 
+/* For the programs, which read standard input. */
+void require_no_arguments(int argc, const char *usage);
+
 enum { LINE_BYTES = 256 };
+/* Without its newline. False at the end. */
+bool read_line(FILE *file, char line[LINE_BYTES]);
 
 /* A line's first six fields. */
 typedef struct entry {
@@ -19,8 +24,8 @@ typedef struct entry {
     double weight; /* in a fit */
 } entry;
 
-/* FORMAT is a family of `qkiln bench`, with any of +bf16, +silu, +clamped and +mma. It moves `line` past the fields.
- * Like the functions below, it exits with a message if the text is malformed. */
+/* FORMAT is a family of `qkiln bench`, with any of +bf16, +silu, +clamped, +invariant and +mma. It moves `line` past
+ * the fields. Like the functions below, it exits with a message if the text is malformed. */
 entry read_entry(char **line);
 
 typedef struct timed_plan {

@@ -17,7 +17,9 @@ static double loss_in(const race *of) {
     return 2 * cliff;
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    (void)argv;
+    require_no_arguments(argc, "test_replay <SWEEP");
     sweep all = read_sweep(stdin);
     double mean = 0, cliffs = 0, worst = 0;
     for (int i = 0; i < all.count; i++) {

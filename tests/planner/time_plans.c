@@ -14,8 +14,8 @@ enum { ROUNDS = 3 };
 typedef struct lane {
     const arena *room;
     const posed_layer *layer;
-    qk_plan plan;
     CUgraphExec graph;
+    qk_plan plan;
     float milliseconds[ROUNDS];
 } lane;
 
@@ -91,7 +91,6 @@ static qk_status time_layer(arena *room, qk_op *op, int64_t m, const char *line)
 }
 
 static qk_status time_line(arena *room, char line[LINE_BYTES]) {
-    line[strcspn(line, "\n")] = '\0';
     char fields[LINE_BYTES], *rest = memcpy(fields, line, sizeof fields);
     const entry read = read_entry(&rest);
     qk_op *op = NULL;
@@ -103,17 +102,22 @@ static qk_status time_line(arena *room, char line[LINE_BYTES]) {
 }
 
 static qk_status time_lines(const qk_gpu *gpu, qk_context *context) {
+    if (gpu->sm_count != SM_COUNT || strcmp(qk_context_target(context), swept_target().name) != 0)
+        return QK_FAIL(QK_ERR_UNSUPPORTED, "a sweep stands for sm_90a with %d SMs, which %s is not", SM_COUNT,
+                       gpu->name);
     arena room;
     QK_TRY(arena_create(gpu, context, &room));
     for (int i = 0; i < QK_MAX_CANDIDATES; i++) {
         QK_TRY(QK_CUDA(gpu->driver, EventCreate, &starts[i], CU_EVENT_DEFAULT));
         QK_TRY(QK_CUDA(gpu->driver, EventCreate, &ends[i], CU_EVENT_DEFAULT));
     }
-    for (char line[LINE_BYTES]; fgets(line, sizeof line, stdin);) QK_TRY(time_line(&room, line));
+    for (char line[LINE_BYTES]; read_line(stdin, line);) QK_TRY(time_line(&room, line));
     return QK_OK;
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    (void)argv;
+    require_no_arguments(argc, "time_plans <LAYERS >SWEEP");
     static char whole_race[QK_MAX_CANDIDATES * LINE_BYTES];
     setvbuf(stdout, whole_race, _IOFBF, sizeof whole_race);
     qk_gpu gpu;
