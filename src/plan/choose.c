@@ -83,16 +83,16 @@ int qk_list_candidates(const qk_problem *problem, const qk_target *target, int s
 static qk_plan fastest(const qk_problem *problem, const qk_target *target, int sm_count, int64_t m, int max_split,
                        const qk_plan *plans, int count) {
     double estimates[QK_MAX_CANDIDATES], lowest = INFINITY, best_time = INFINITY;
-    int cheapest = -1, best = 0;
+    int best = -1;
     for (int i = 0; i < count; i++) {
         const bool allowed = plans[i].split <= max_split || problem->flags & QK_OP_BATCH_INVARIANT;
         estimates[i] = allowed ? qk_estimate(problem, target, sm_count, &plans[i], m) : INFINITY;
         if (estimates[i] >= lowest) continue;
-        cheapest = i;
+        best = i;
         lowest = estimates[i];
     }
-    if (cheapest < 0) return (qk_plan){0};
-    if (problem->backend == QK_BACKEND_MMA) return plans[cheapest];
+    if (best < 0) return (qk_plan){0};
+    if (problem->backend == QK_BACKEND_MMA) return plans[best];
     for (int i = 0; i < count; i++) {
         if (estimates[i] > qk_correction_reach * lowest) continue;
         const qk_demand demand = qk_demand_of(problem, target, sm_count, &plans[i], m);

@@ -7,10 +7,12 @@
 
 double qk_microseconds(const qk_costs *cost, const qk_demand *of);
 
+static inline double qk_estimate_of(const qk_demand *of) { return qk_microseconds(&qk_fitted_costs[of->loop], of); }
+
 static inline double qk_estimate(const qk_problem *problem, const qk_target *target, int sm_count, const qk_plan *plan,
                                  int64_t m) {
     const qk_demand demand = qk_demand_of(problem, target, sm_count, plan, m);
-    return qk_microseconds(&qk_fitted_costs[demand.loop], &demand);
+    return qk_estimate_of(&demand);
 }
 
 #endif

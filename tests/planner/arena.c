@@ -3,7 +3,6 @@
 #include "base/integers.h"
 #include "base/numbers.h"
 #include "harness/floor.h"
-#include "harness/formats.h"
 #include "harness/layer.h"
 #include "problem/packed.h"
 #include "qkiln_experts.h"
@@ -41,10 +40,8 @@ static qk_status pack_sample(const arena *room, const qk_problem *problem, qk_pa
     qk_op *op = NULL;
     QK_TRY(qk_op_create(room->context, &desc, &op));
     *packing = qk_packing_of(qk_op_problem(op));
-    qk_layout layouts[QK_MAX_LAYOUTS];
-    qk_layouts_of(qk_op_problem(op), layouts);
     qk_layer layer = {0};
-    qk_status status = qk_layer_random(qk_op_problem(op), layouts[0], QK_VALUES_RANDOM, 1, &layer);
+    qk_status status = qk_layer_random(qk_op_problem(op), QK_LAYOUT_PLAIN, QK_VALUES_RANDOM, 1, &layer);
     if (status == QK_OK) {
         const qk_source source = qk_layer_source(&layer);
         status = qk_gpu_pack(room->gpu, op, &source, room->sample);
@@ -81,13 +78,12 @@ static qk_status route(arena *room, int64_t experts, int64_t rows, int64_t *touc
 
 qk_status arena_pose(arena *room, qk_op *op, int64_t m, posed_layer *layer) {
     const qk_problem *problem = qk_op_problem(op);
-    const qk_packing packing = qk_packing_of(problem);
     int64_t touched = 1;
     if (problem->experts) QK_TRY(route(room, problem->experts, m, &touched));
-    const qk_rotation copies = {
-        .data = room->weights,
-        .pitch = (size_t)qk_round_up(qk_max(packing.bytes, problem->experts * packing.expert_bytes), 1024),
-        .copies = qk_rotation_copies(room->gpu, (size_t)(touched * packing.bytes))};
+    const qk_rotation copies = {.data = room->weights,
+                                .pitch = (size_t)qk_round_up((int64_t)qk_packed_size(op), 1024),
+                                .copies =
+                                    qk_rotation_copies(room->gpu, (size_t)(touched * qk_packing_of(problem).bytes))};
     if (copies.pitch * (size_t)copies.copies > weight_bytes || (size_t)(2 * m * problem->k) > x_bytes ||
         (size_t)(2 * m * problem->n) > y_bytes)
         return QK_FAIL(QK_ERR_SIZE, "the layer is too large for the arena");

@@ -1,5 +1,5 @@
-/* Device memory that can pose as any layer in about a millisecond. Products on it cost what real ones do, and their
- * results mean nothing. */
+/* Device memory that can pose as any layer, with no checkpoint made for it. Products on it cost what real ones do, and
+ * their results mean nothing. */
 #ifndef QK_TESTS_ARENA_H
 #define QK_TESTS_ARENA_H
 

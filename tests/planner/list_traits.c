@@ -7,17 +7,14 @@
 #include <inttypes.h>
 #include <math.h>
 
-static double estimate_of(const timed_plan *plan) {
-    return qk_microseconds(&qk_fitted_costs[plan->demand.loop], &plan->demand);
-}
-
 static void print_race(int number, const race *of) {
     const qk_problem *problem = &of->entry.problem;
     double lowest = INFINITY;
-    for (int i = 0; i < of->count; i++) lowest = fmin(lowest, estimate_of(&of->plans[i]));
+    for (int i = 0; i < of->count; i++) lowest = fmin(lowest, qk_estimate_of(&of->plans[i].demand));
     for (const timed_plan *plan = of->plans; plan < of->plans + of->count; plan++) {
-        if (estimate_of(plan) > qk_correction_reach * lowest) continue;
-        const qk_traits traits = qk_traits_of(&plan->demand, estimate_of(plan));
+        const double estimate = qk_estimate_of(&plan->demand);
+        if (estimate > qk_correction_reach * lowest) continue;
+        const qk_traits traits = qk_traits_of(&plan->demand, estimate);
         printf("%d %" PRId64 " %" PRId64 " %g %g", number, problem->n, problem->k, of->entry.weight,
                plan->microseconds);
         for (int i = 0; i < QK_TRAITS; i++) printf(" %.5g", traits.at[i]);

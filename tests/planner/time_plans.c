@@ -1,5 +1,5 @@
 /* time_plans <LAYERS >SWEEP times the likely plans of each line that scripts/planner/draw_layers.py prints. It checks
- * no result and replays each plan only briefly, which makes it about fifty times as quick as `qkiln tune`. */
+ * no result and replays each plan only briefly, which makes it about twenty times as quick as `qkiln tune`. */
 #include "arena.h"
 #include "base/integers.h"
 #include "harness/timing.h"
