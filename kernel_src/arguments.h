@@ -21,6 +21,7 @@ typedef struct qk_packed_weights {
     int n, k;               /* under act-order, K as it is packed: sorted, with each group padded */
     int group_size, groups; /* likewise */
     int gate_rows;          /* N / 2 where gate rows stand before up rows in the checkpoint, else 0 */
+    int group_channels;
 } qk_packed_weights;
 
 typedef struct qk_output {

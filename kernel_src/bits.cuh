@@ -58,9 +58,22 @@ template <int BITS, int COUNT> struct Fields {
     // Reads the index-th COUNT fields of a longer stream. Those of 12 bits always lie within two bytes.
     DEVICE void read_part(SharedAddress stream, int index) {
         const SharedAddress from = stream + index * BITS * COUNT / 8;
-        if constexpr (BITS * COUNT == 8) words[0] = load<u8>(from);
+        if constexpr (BITS * COUNT == 2) words[0] = load<u8>(from) >> index % 4 * 2;
+        else if constexpr (BITS * COUNT == 8) words[0] = load<u8>(from);
         else if constexpr (BITS * COUNT == 12) words[0] = (load<u8>(from) | load<u8>(from + 1) << 8) >> index % 2 * 4;
         else read(from);
+    }
+
+    // Field i becomes field(i).
+    template <class Field> DEVICE void fill(Field field) {
+#pragma unroll
+        for (u32 &word : words) word = 0;
+#pragma unroll
+        for (int i = 0; BITS > 0 && i < COUNT; i++) {
+            const u32 bits = field(i);
+            words[i * BITS / 32] |= bits << i * BITS % 32;
+            if (i * BITS % 32 + BITS > 32) words[i * BITS / 32 + 1] |= bits >> (32 - i * BITS % 32);
+        }
     }
 
     DEVICE u32 operator[](int i) const {

@@ -2,7 +2,7 @@
 //
 // - Tiles, [N / 64][K / 128], of four strips. A strip is 16 channels by 128 of K: its codes, then its groups.
 // - RowFactors for each pair of channels, where there are global scales or wide ones.
-// - The groups of each 16 channels, where a row has only one.
+// - The groups of each 16 channels, where a row has only one; or those of groups_apart.cuh. Tiles then hold none.
 // - A code table, as fp32 pairs by the two codes that give them.
 // - bitsandbytes' second level: its table of scales, its offset, and its scales for each 256 groups.
 // - For act-order, the checkpoint's k for each packed k, then its group for each packed group; -1 for padding.
@@ -17,6 +17,7 @@
 
 constexpr int TILE_GROUPS = QK_TILE_GROUPS; // 0 for a whole row. A group that spans tiles is repeated in each.
 constexpr int GROUPS = TILE_GROUPS > 0 ? TILE_GROUPS : 1;
+constexpr bool GROUPS_APART = QK_GROUPS_APART, GROUPS_IN_TILES = TILE_GROUPS > 0 && !GROUPS_APART;
 constexpr int PAIRS = QK_STRIP_N / 2;
 
 // A step is one matrix instruction, for which a lane fills four registers.
@@ -60,14 +61,15 @@ DEVICE int code_word_offset(int lane, int word) {
 
 // Groups are three arrays, [pair 8] each, of streams that run by group and then by channel.
 constexpr int SCALE_BITS = type_bits(SCALE_TYPE);
-constexpr int ZERO_BITS = FLOAT_ZEROS ? SCALE_BITS : ZEROS != Zeros::integers ? 0 : BITS <= 4 && GROUPS > 1 ? 4 : 8;
+constexpr int INTEGER_ZERO_BITS = GROUPS == 1 || BITS > 4 ? 8 : BITS == 1 ? 1 : 4;
+constexpr int ZERO_BITS = FLOAT_ZEROS ? SCALE_BITS : ZEROS == Zeros::integers ? INTEGER_ZERO_BITS : 0;
 using Scales = Fields<SCALE_BITS, 2 * GROUPS>;
 using StoredZeros = Fields<ZERO_BITS, 2 * GROUPS>;
 using Supers = Fields<16, !SUB_SCALES ? 0 : FLOAT_ZEROS ? 4 : 2>; // the scales' and then the zeros'
 constexpr int ZEROS_AT = PAIRS * Scales::BYTES, SUPERS_AT = ZEROS_AT + PAIRS * StoredZeros::BYTES;
 constexpr int GROUP_BYTES = SUPERS_AT + PAIRS * Supers::BYTES;
 
-constexpr int STRIP_BYTES = CODE_BYTES + (TILE_GROUPS > 0 ? GROUP_BYTES : 0), TILE_BYTES = QK_TILE_STRIPS * STRIP_BYTES;
+constexpr int STRIP_BYTES = CODE_BYTES + (GROUPS_IN_TILES ? GROUP_BYTES : 0), TILE_BYTES = QK_TILE_STRIPS * STRIP_BYTES;
 static_assert(STRIP_BYTES == QK_STRIP_BYTES, "the host's sizes must match");
 
 // `boost` is a power of two that brings the channel's weights high into fp16's range.

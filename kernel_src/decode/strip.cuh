@@ -4,7 +4,7 @@
 #include "decode/floats.cuh"
 #include "decode/integers.cuh"
 #include "decode/table.cuh"
-#include "groups.cuh"
+#include "groups_apart.cuh"
 
 constexpr bool F16_ACCUMULATE = QK_F16_ACCUMULATE, X_BLOCK_SCALES = QK_X_BLOCK_SCALES;
 
@@ -69,6 +69,7 @@ struct Strip {
     Groups<1> own_group;
     RowFactors row;
     NearSupers supers;
+    ApartReader apart;
     SharedAddress codes_at;
     int lane, channel;
     u32 opaque_zero; // a loop that hides its value from ptxas keeps the integer decoder's constants in registers
@@ -79,6 +80,8 @@ struct Strip {
         opaque_zero = 0;
         channel = lane_channel(strip, lane);
         row = row_factors(weights, channel);
+        if constexpr (GROUPS_APART) apart.start(weights, channel);
+        if constexpr (GROUPS_APART && GROUPS == 1) apart.read(weights, groups, smaller(k_tile, weights.k_tiles - 1), 0);
         if constexpr (TILE_GROUPS == 0) groups.read(weights.rows + (i64)strip * GROUP_BYTES, channel);
         else if constexpr (TWO_LEVEL) supers.read(weights, channel, first_group(weights, k_tile));
 #pragma unroll
@@ -87,8 +90,9 @@ struct Strip {
     }
 
     template <int COUNT>
-    DEVICE void read_groups(const qk_packed_weights &weights, Groups<COUNT> &into, int k_tile, int group) const {
-        into.read(codes_at + CODE_BYTES, channel, group);
+    DEVICE void read_groups(const qk_packed_weights &weights, Groups<COUNT> &into, int k_tile, int group) {
+        if constexpr (GROUPS_APART) apart.read(weights, into, k_tile, group);
+        else into.read(codes_at + CODE_BYTES, channel, group);
 #pragma unroll
         for (int i = 0; TWO_LEVEL && i < 2 * COUNT; i++)
             into.looked_up[i] = supers.scale(weights, scale_table_entry(into.scales[i]), i % 2,

@@ -1,6 +1,6 @@
 // Writes the packed layout, a thread for each word.
 #pragma once
-#include "groups.cuh"
+#include "groups_apart.cuh"
 #include "packing/checkpoint.cuh"
 
 struct Packer {
@@ -33,15 +33,18 @@ struct Packer {
         });
     }
 
+    DEVICE u32 stored_zero(int row, int group) const {
+        return checkpoint.zero(row, group) ^ (FLOAT_ZEROS ? 0 : SIGN_BIAS);
+    }
+
     DEVICE u32 group_half(int strip, int k_tile, int at) const {
         const auto group = [&](int g) { return origin.group(first_group(weights, k_tile) + g); };
         if (Supers::BYTES > 0 && at >= SUPERS_AT)
             return stream_half<Supers>(strip, at - SUPERS_AT,
                                        [&](int row, int which) { return checkpoint.super(row, k_tile, which); });
         if (StoredZeros::BYTES > 0 && at >= ZEROS_AT)
-            return stream_half<StoredZeros>(strip, at - ZEROS_AT, [&](int row, int g) {
-                return checkpoint.zero(row, group(g)) ^ (FLOAT_ZEROS ? 0 : SIGN_BIAS);
-            });
+            return stream_half<StoredZeros>(strip, at - ZEROS_AT,
+                                            [&](int row, int g) { return stored_zero(row, group(g)); });
         return stream_half<Scales>(strip, at, [&](int row, int g) { return checkpoint.scale(row, group(g)); });
     }
 
@@ -50,6 +53,30 @@ struct Packer {
 #pragma unroll 1
         for (int half = 0; half < 2; half++) word |= group_half(strip, k_tile, at + 2 * half) << 16 * half;
         return word;
+    }
+
+    // Of a stream of any length, whose fields field(i) gives. 32 fields fill `bits` words.
+    template <class Field> static DEVICE u32 stream_word(u32 word, int bits, Field field) {
+        const int first = (int)(word / bits * 32);
+        return assemble_bits((int)(word % bits * 32), 32, bits, 32, [&](int i) { return field(first + i); });
+    }
+
+    DEVICE u32 apart_word(i64 index) const {
+        const ApartRow shape = {weights, 0};
+        const u32 word = (u32)(index % shape.words());
+        const i64 first_row = index / shape.words() * weights.group_channels;
+        const int row = first_row < weights.n ? (int)first_row : -1;
+        if constexpr (SUB_SCALES) {
+            if (word >= shape.supers_at())
+                return stream_word(word - shape.supers_at(), 16, [&](int i) {
+                    const int k_tile = i / ApartRow::SUPERS * 2;
+                    return k_tile < weights.k_tiles ? checkpoint.super(row, k_tile, i % ApartRow::SUPERS) : 0;
+                });
+        }
+        if (ZERO_BITS > 0 && word >= shape.zeros_at())
+            return stream_word(word - shape.zeros_at(), ApartRow::ZERO_WIDTH,
+                               [&](int g) { return stored_zero(row, origin.group(g)); });
+        return stream_word(word, SCALE_BITS, [&](int g) { return checkpoint.scale(row, origin.group(g)); });
     }
 
     DEVICE u32 tile_word(i64 offset) const {
@@ -113,6 +140,7 @@ struct Packer {
     DEVICE u32 word(const char *at) const {
         if (TWO_LEVEL && at >= weights.second_level) return second_level_word(at - weights.second_level);
         if (is_table(CODE) && at >= weights.table) return bits_of(table_value((int)(at - weights.table) / 4));
+        if (GROUPS_APART && at >= weights.rows) return apart_word((at - weights.rows) / 4);
         if (TILE_GROUPS == 0 && at >= weights.rows)
             return group_word((int)((at - weights.rows) / GROUP_BYTES), 0, (int)((at - weights.rows) % GROUP_BYTES));
         if (weights.factors && at >= weights.factors) return factor_word((at - weights.factors) / 4);

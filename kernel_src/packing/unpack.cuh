@@ -1,7 +1,7 @@
 // Reads the packed layout back, a thread for each weight: into a dense matrix, or into plain codes and scales.
 #pragma once
 #include "element.cuh"
-#include "groups.cuh"
+#include "groups_apart.cuh"
 #include "packing/checkpoint.cuh"
 
 // The fields of one packed weight, as the checkpoint had them.
@@ -37,9 +37,17 @@ struct PackedWeight {
     }
 
     DEVICE int tile_group() const { return k % QK_TILE_K * GROUPS / QK_TILE_K; }
-    DEVICE u32 scale() const { return field<Scales>(0, tile_group()); }
-    DEVICE u32 zero() const { return field<StoredZeros>(ZEROS_AT, tile_group()) ^ (FLOAT_ZEROS ? 0 : SIGN_BIAS); }
-    DEVICE u32 super(int which) const { return field<Supers>(SUPERS_AT, which); }
+    DEVICE int group() const { return k / weights.group_size; }
+    DEVICE ApartRow apart() const { return {weights, apart_row_index(weights, channel)}; }
+
+    DEVICE u32 scale() const { return GROUPS_APART ? apart().scale(group()) : field<Scales>(0, tile_group()); }
+    DEVICE u32 zero() const {
+        const u32 stored = GROUPS_APART ? apart().zero(group()) : field<StoredZeros>(ZEROS_AT, tile_group());
+        return stored ^ (FLOAT_ZEROS ? 0 : SIGN_BIAS);
+    }
+    DEVICE u32 super(int which) const {
+        return GROUPS_APART ? apart().super(k_tile(), which) : field<Supers>(SUPERS_AT, which);
+    }
     DEVICE float global() const {
         const RowFactors factors = row_factors(weights, channel);
         return channel % 2 ? factors.global[1] : factors.global[0];
@@ -52,7 +60,7 @@ struct PackedWeight {
     }
 
     DEVICE float scale_value(u32 bits, int which) const {
-        if (TWO_LEVEL) return packed_two_level_scale(weights, bits, channel, k / weights.group_size);
+        if (TWO_LEVEL) return packed_two_level_scale(weights, bits, channel, group());
         return SUB_SCALES ? sub_scale(bits, super(which)) : number_value(SCALE_TYPE, bits);
     }
 
@@ -75,8 +83,7 @@ DEVICE void unpack_weight(const qk_tensors &plain, const PackedWeight &weight, i
     const qk_packed_weights &weights = weight.weights;
     store_field<BITS>(plain.codes, (i64)row * plain.k + k, weight.code(weight.k));
     if (weight.k % weights.group_size == 0 && row % plain.group_channels == 0) {
-        const i64 index =
-            Checkpoint{plain, weights.n}.scale_index(row, Origin{weights}.group(weight.k / weights.group_size));
+        const i64 index = Checkpoint{plain, weights.n}.scale_index(row, Origin{weights}.group(weight.group()));
         store_field<SCALE_BITS>(plain.scales, index, weight.scale());
         if (ZERO_BITS > 0) store_field<ZERO_BITS>(plain.zeros, index, weight.zero());
     }

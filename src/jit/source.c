@@ -50,6 +50,7 @@ static void describe_layout(preamble *out, const qk_problem *problem) {
     define(out, "TILE_GROUPS", packing.tile_groups);
     if (packing.tile_groups) add_to_name(out, "_g%d", QK_TILE_K / packing.tile_groups);
     else add_to_name(out, "_row");
+    define_flag(out, "GROUPS_APART", "apart", packing.groups_apart);
     define_type(out, "SCALE_TYPE", "s", packing.scale_type);
     define(out, "ZEROS", (int)problem->zeros);
     add_to_name(out, "%s", zeros[problem->zeros]);

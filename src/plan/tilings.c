@@ -93,11 +93,13 @@ static void shrink_mma_tiling(const qk_problem *problem, const qk_target *target
 }
 
 /* Beside the sums of several groups, two warpgroups have no room for 128 tokens' block scales, and two blocks of an
- * expert none for 64. */
+ * expert, or two strips that read their groups apart, none for 64. */
 static void shrink_wgmma_tiling(const qk_problem *problem, qk_tiling *tiling) {
-    const bool crowded = problem->x_scales == QK_X_SCALES_BLOCK && qk_packing_of(problem).tile_groups > 1;
+    const qk_packing packing = qk_packing_of(problem);
+    const bool crowded = problem->x_scales == QK_X_SCALES_BLOCK && packing.tile_groups > 1;
     if (crowded && tiling->tokens == 128 && tiling->n_warps == 8) tiling->tokens = 96;
-    if (crowded && tiling->tokens == 64 && problem->experts) tiling->tokens = 48;
+    if (crowded && tiling->tokens == 64 && (problem->experts || (packing.groups_apart && tiling->strips > 1)))
+        tiling->tokens = 48;
 }
 
 /* False if the tiling cannot be made to suit the problem and the target. */

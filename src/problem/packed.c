@@ -13,13 +13,51 @@ enum { EXPERT_ALIGNMENT = 128 };
 /* Of an array with a stream of fields for each pair of channels. */
 static int array_bytes(int bits, int fields) { return PAIRS * ((bits * fields + 15) / 16 * 2); }
 
-static int group_bytes(const qk_problem *problem, qk_type scale_type, int groups) {
-    const bool float_zeros = problem->zeros == QK_ZEROS_FLOAT || problem->zeros == QK_ZEROS_OFFSET;
-    const int scale_bits = qk_type_bits(scale_type),
-              integer_bits = qk_type_bits(problem->weight) <= 4 && groups > 1 ? 4 : 8;
-    const int zero_bits = float_zeros ? scale_bits : problem->zeros == QK_ZEROS_INT ? integer_bits : 0;
-    const int supers = !qk_type_is_integer(scale_type) ? 0 : float_zeros ? 4 : 2;
-    return array_bytes(scale_bits, 2 * groups) + array_bytes(zero_bits, 2 * groups) + array_bytes(16, supers);
+/* The bits that a channel needs: for each group, and of supers for each 256 of K. */
+typedef struct group_bits {
+    int scale, zero, supers;
+} group_bits;
+
+static group_bits group_bits_of(const qk_problem *problem, const qk_packing *packing) {
+    const bool float_zeros = qk_has_float_zeros(problem);
+    group_bits bits = {.scale = qk_type_bits(packing->scale_type)};
+    if (float_zeros) bits.zero = bits.scale;
+    if (problem->zeros == QK_ZEROS_INT) bits.zero = qk_type_bits(problem->weight);
+    if (qk_type_is_integer(packing->scale_type)) bits.supers = float_zeros ? 32 : 16;
+    return bits;
+}
+
+/* Integer zeros are widened to what decodes fastest, but for single bits, which that would outweigh. */
+static int group_bytes(const qk_problem *problem, const qk_packing *packing) {
+    const int groups = (int)qk_max(packing->tile_groups, 1);
+    group_bits bits = group_bits_of(problem, packing);
+    if (problem->zeros == QK_ZEROS_INT) bits.zero = groups == 1 || bits.zero > 4 ? 8 : bits.zero == 1 ? 1 : 4;
+    return array_bytes(bits.scale, 2 * groups) + array_bytes(bits.zero, 2 * groups) + array_bytes(bits.supers, 2);
+}
+
+static bool has_factors(const qk_problem *problem, const qk_packing *packing) {
+    const qk_type scale = packing->scale_type;
+    return problem->global_scales || !(scale == QK_F16 || scale == QK_E4M3 || qk_type_is_integer(scale));
+}
+
+/* Groups are fastest in the tiles, and stay there unless that would add 5% to a channel of a usual length. The layer's
+ * own length is left out, so that layers share kernels. */
+static bool outgrows_tiles(const qk_problem *problem, const qk_packing *packing) {
+    const double k = 4096, codes = k * qk_type_bits(problem->weight);
+    const group_bits bits = group_bits_of(problem, packing);
+    const double groups = k / packing->group_size / (double)problem->group_channels;
+    const double needed = codes + groups * (bits.scale + bits.zero) + k / 256 * bits.supers;
+    const double in_tiles = codes + k / QK_TILE_K * 8 * packing->group_bytes / QK_STRIP_N +
+                            (has_factors(problem, packing) ? 8.0 * ROW_FACTORS_BYTES / 2 : 0);
+    return in_tiles > 1.049 * needed; /* the rest is for a code table */
+}
+
+static int64_t apart_bytes(const qk_problem *problem, const qk_packing *packing) {
+    const group_bits bits = group_bits_of(problem, packing);
+    const int64_t groups = qk_round_up(packing->groups, packing->tile_groups);
+    const int64_t row_words = qk_ceil_div(groups * bits.scale, 32) + qk_ceil_div(groups * bits.zero, 32) +
+                              qk_ceil_div(qk_ceil_div(packing->k_tiles, 2) * bits.supers, 32);
+    return qk_round_up(qk_ceil_div(problem->n, problem->group_channels) * row_words * 4, 16);
 }
 
 /* A shard holds a few members of many groups. Padding each to a whole group may then be far longer than cutting them
@@ -34,12 +72,10 @@ static void lay_out_act_order(const qk_problem *problem, qk_packing *packing) {
 
 static void lay_out_regions(const qk_problem *problem, qk_packing *packing) {
     const int64_t strips = (int64_t)packing->n_tiles * QK_TILE_STRIPS;
-    const qk_type scale = packing->scale_type;
-    const bool has_factors =
-        problem->global_scales || !(scale == QK_F16 || scale == QK_E4M3 || qk_type_is_integer(scale));
     packing->factors_at = strips * packing->k_tiles * packing->strip_bytes;
-    packing->rows_at = packing->factors_at + (has_factors ? strips * PAIRS * ROW_FACTORS_BYTES : 0);
+    packing->rows_at = packing->factors_at + (has_factors(problem, packing) ? strips * PAIRS * ROW_FACTORS_BYTES : 0);
     packing->table_at = packing->rows_at + (packing->tile_groups ? 0 : strips * packing->group_bytes);
+    if (packing->groups_apart) packing->table_at += apart_bytes(problem, packing);
     packing->second_level_at = packing->table_at + packing->table_entries * INT64_C(8);
     packing->order_at = packing->second_level_at;
     if (problem->scale_type == QK_LUT8)
@@ -64,8 +100,10 @@ qk_packing qk_packing_of(const qk_problem *problem) {
     packing.groups = (int)qk_ceil_div(packing.k, packing.group_size);
     packing.k_tiles = (int)qk_ceil_div(packing.k, QK_TILE_K);
     packing.tile_groups = whole_row ? 0 : (int)qk_ceil_div(QK_TILE_K, packing.group_size);
-    packing.group_bytes = group_bytes(problem, packing.scale_type, whole_row ? 1 : packing.tile_groups);
-    packing.strip_bytes = QK_STRIP_N * QK_TILE_K * bits / 8 + (whole_row ? 0 : packing.group_bytes);
+    packing.group_bytes = group_bytes(problem, &packing);
+    packing.groups_apart = !whole_row && outgrows_tiles(problem, &packing);
+    packing.strip_bytes =
+        QK_STRIP_N * QK_TILE_K * bits / 8 + (whole_row || packing.groups_apart ? 0 : packing.group_bytes);
     if (qk_type_is_table(packing.code)) packing.table_entries = 1 << (bits == 8 ? 8 : 2 * bits);
     lay_out_regions(problem, &packing);
     return packing;

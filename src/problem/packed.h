@@ -10,8 +10,9 @@ typedef struct qk_packing {
     int x_bytes;
     int k, group_size, groups; /* under act-order each group is padded, and may be cut into smaller ones */
     int n_tiles, k_tiles;
-    int tile_groups; /* groups in a tile; 0 where a row has one, which is stored after the tiles */
-    int group_bytes; /* of a strip's scales and zeros */
+    int tile_groups;   /* groups in a tile; 0 where a row has one, which is stored after the tiles */
+    bool groups_apart; /* they are stored after the tiles, as kernel_src/groups_apart.cuh describes */
+    int group_bytes;   /* of a strip's scales and zeros */
     int strip_bytes;
     int table_entries;
     int64_t factors_at, rows_at, table_at, second_level_at, order_at, bytes; /* of one matrix */

@@ -23,6 +23,9 @@ static inline int64_t qk_output_width(const qk_problem *problem) { return proble
 static inline int64_t qk_gate_rows(const qk_problem *problem) {
     return problem->gate && !(problem->flags & QK_OP_GATE_INTERLEAVED) ? problem->n / 2 : 0;
 }
+static inline bool qk_has_float_zeros(const qk_problem *problem) {
+    return problem->zeros == QK_ZEROS_FLOAT || problem->zeros == QK_ZEROS_OFFSET;
+}
 static inline bool qk_has_8_bit_x(const qk_problem *problem) {
     return problem->activation == QK_INT8 || problem->activation == QK_E4M3;
 }

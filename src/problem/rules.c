@@ -9,15 +9,11 @@
         if (condition) return QK_FAIL(QK_ERR_UNSUPPORTED, __VA_ARGS__);                                                \
     } while (0)
 
-static bool has_float_zeros(const qk_problem *problem) {
-    return problem->zeros == QK_ZEROS_FLOAT || problem->zeros == QK_ZEROS_OFFSET;
-}
-
 static qk_status check_scales(const qk_problem *problem) {
     const qk_type type = problem->scale_type;
     const bool k_quant = qk_type_is_integer(type);
     REFUSE_IF(
-        has_float_zeros(problem) && !qk_type_is_wide_float(type) && !(k_quant && problem->zeros == QK_ZEROS_OFFSET),
+        qk_has_float_zeros(problem) && !qk_type_is_wide_float(type) && !(k_quant && problem->zeros == QK_ZEROS_OFFSET),
         "zeros that are floats or offsets cannot go with scale_type %s: use f16, bf16 or f32", qk_type_name(type));
     if (!k_quant && type != QK_LUT8) return QK_OK;
     REFUSE_IF(problem->group_channels != 1, "group_channels is %" PRId64 ", but two-level scales need 1",
@@ -71,7 +67,7 @@ static qk_status check_activations(const qk_problem *problem) {
     REFUSE_IF(problem->group_size == 16,
               "group_size is 16, but 8-bit activations are multiplied 32 at a time: use 32, or activation f16");
     REFUSE_IF(
-        has_float_zeros(problem),
+        qk_has_float_zeros(problem),
         "zeros that are floats or offsets cannot go with 8-bit activations: use integer zeros, or activation f16");
     REFUSE_IF(problem->x_scales == QK_X_SCALES_BLOCK && problem->flags & QK_OP_ACT_ORDER,
               "act-order would mix the blocks of x_scales: use a scale for each token");

@@ -59,7 +59,8 @@ qk_packed_weights qk_packed_weights_at(const qk_op *op, const void *packed) {
                                .k = packing->k,
                                .group_size = packing->group_size,
                                .groups = packing->groups,
-                               .gate_rows = (int)qk_gate_rows(problem)};
+                               .gate_rows = (int)qk_gate_rows(problem),
+                               .group_channels = (int)problem->group_channels};
 }
 
 qk_status qk_check_pointer(const char *name, const void *pointer, size_t alignment) {

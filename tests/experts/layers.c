@@ -64,11 +64,13 @@ static layer_case usual_layer(int loop, int64_t tokens, int64_t top_k) {
     return layer;
 }
 
-/* These have tables, second levels or global scales, which lie beside an expert's tiles. */
-static bool is_in_brief_run(const char *name) { return !strcmp(name, "bnb-nf4") || !strcmp(name, "nvfp4"); }
+/* These have tables, second levels, global scales or groups that lie beside an expert's tiles. */
+static bool is_in_brief_run(const char *name) {
+    return !strcmp(name, "bnb-nf4") || !strcmp(name, "nvfp4") || !strcmp(name, "uint2-g256");
+}
 
 TEST(formats_by_ids) {
-    static layer_case cases[128];
+    static layer_case cases[192];
     int count = 0;
     for (int i = 0; qk_family(i); i++) {
         const qk_format *format = qk_family(i);
@@ -79,6 +81,7 @@ TEST(formats_by_ids) {
                                              .weight_type = count % 2 ? QK_F16 : 0,
                                              .awkward = count % 2 == 0,
                                              .seed = (uint64_t)i};
+            assert_true(count < (int)QK_COUNT_OF(cases));
             cases[count] =
                 (layer_case){*format, rig.backends[count % rig.backend_count], false, 5, WIDTH, 512, routing};
             count++;

@@ -4,7 +4,7 @@ foreach(name reference checker formats)
 endforeach()
 
 qk_test_program(test_kernels main.c subject.c formats.c cases.c pairwise.c
-  decoding.c matrix.c numerics.c plans.c reported.c shapes.c streams.c tilings.c LIBRARIES qkiln_harness)
+  decoding.c groups.c matrix.c numerics.c plans.c reported.c shapes.c streams.c tilings.c LIBRARIES qkiln_harness)
 qk_gpu_test(kernels test_kernels)
 # Compiling is most of the time, so the mma loop's tests are divided between two targets.
 qk_sim_test(kernels sm_90a test_kernels !mma.*)

@@ -3,32 +3,75 @@
 
 #include "harness/formats.h"
 #include "harness/tensors.h"
-
-#include <math.h>
+#include "problem/packed.h"
 
 static qk_context *context;
 
 static bool is_compact(const qk_format *format) {
-    double worst = 0;
     for (int layer = 0; layer < QK_MODEL_LAYERS; layer++) {
         const qk_op_desc desc = qk_format_desc(format, qk_llama3_8b[layer][0], qk_llama3_8b[layer][1]);
         qk_problem problem;
         qk_source_sizes sizes;
-        qk_op *op = NULL;
         OK(qk_problem_from_desc(&desc, &problem));
         OK(qk_source_sizes_of(&problem, format->layout, &sizes));
-        OK(qk_op_create(context, &desc, &op));
-        worst = fmax(worst, (double)qk_packed_size(op) / (double)qk_checkpoint_bytes(&problem, &sizes));
-        qk_op_destroy(op);
+        const double ratio = (double)qk_packing_of(&problem).bytes / (double)qk_checkpoint_bytes(&problem, &sizes);
+        if (ratio <= 1.05) continue;
+        char flags[QK_FLAGS_TEXT_BYTES];
+        qk_flags_of(&problem, format->layout, flags);
+        print_error("%.3f times the checkpoint's bytes: %s\n", ratio, flags);
+        return false;
     }
-    if (worst > 1.05) print_error("%s packs into %.3f times the checkpoint's bytes\n", format->name, worst);
-    return worst <= 1.05;
+    return true;
 }
 
 static TEST(packed_weights_are_hardly_larger_than_checkpoints) {
     int large = 0;
     for (int i = 0; qk_family(i); i++) large += !is_compact(qk_family(i));
     for (const qk_format *format = qk_named_formats; format->name; format++) large += !is_compact(format);
+    assert_int_equal(large, 0);
+}
+
+/* Takes the next digit of *index, in the base `count`. */
+static size_t next_digit(size_t *index, size_t count) {
+    const size_t digit = *index % count;
+    *index /= count;
+    return digit;
+}
+
+#define PICK(choices, index) (choices)[next_digit(index, QK_COUNT_OF(choices))]
+
+/* False past the last. Most are refused. */
+static bool nth_format(size_t index, qk_format *format) {
+    static const qk_type weights[] = {QK_UINT1, QK_UINT2, QK_UINT3, QK_UINT4, QK_UINT5, QK_UINT6,
+                                      QK_UINT7, QK_UINT8, QK_LUT1,  QK_LUT4,  QK_LUT8};
+    static const qk_type scales[] = {QK_F16,   QK_BF16,  QK_F32,  QK_E4M3, QK_E8M0, QK_TYPE_NONE,
+                                     QK_UINT4, QK_UINT6, QK_INT6, QK_INT8, QK_LUT8};
+    static const qk_zeros zeros[] = {QK_ZEROS_NONE, QK_ZEROS_INT, QK_ZEROS_FLOAT, QK_ZEROS_OFFSET};
+    static const int64_t sizes[] = {16, 32, 64, 128, 256, 384, 512, 1024, 2048, QK_WHOLE_ROW};
+    static const int64_t channels[] = {1, 2, 128, QK_ALL_CHANNELS};
+    *format = (qk_format){.layout = QK_LAYOUT_ROWS};
+    format->weight = PICK(weights, &index);
+    format->scale_type = PICK(scales, &index);
+    format->zeros = PICK(zeros, &index);
+    format->group_size = PICK(sizes, &index);
+    format->group_channels = PICK(channels, &index);
+    format->global_scales = (int64_t)next_digit(&index, 2);
+    /* Act-order pads a short last group to a whole one. */
+    if (next_digit(&index, 2) && format->group_size != 384) format->flags = QK_OP_ACT_ORDER;
+    return index == 0;
+}
+
+static TEST(no_combination_packs_much_larger) {
+    int valid = 0, large = 0;
+    qk_format format;
+    for (size_t i = 0; nth_format(i, &format); i++) {
+        const qk_op_desc desc = qk_format_desc(&format, 4096, 14336);
+        qk_problem problem;
+        if (qk_problem_from_desc(&desc, &problem) != QK_OK) continue;
+        valid++;
+        large += !is_compact(&format);
+    }
+    assert_true(valid > 10000);
     assert_int_equal(large, 0);
 }
 
@@ -120,10 +163,10 @@ static TEST(layouts_refuse_what_they_cannot_hold) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(packed_weights_are_hardly_larger_than_checkpoints),
-                                       cmocka_unit_test(meaningless_combinations_are_refused),
-                                       cmocka_unit_test(values_out_of_range_are_refused),
-                                       cmocka_unit_test(layouts_refuse_what_they_cannot_hold)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(packed_weights_are_hardly_larger_than_checkpoints),
+        cmocka_unit_test(no_combination_packs_much_larger), cmocka_unit_test(meaningless_combinations_are_refused),
+        cmocka_unit_test(values_out_of_range_are_refused), cmocka_unit_test(layouts_refuse_what_they_cannot_hold)};
     qk_context_desc desc = qk_context_desc_default();
     desc.target = "sm_90a";
     desc.cache_path = "";

@@ -69,7 +69,14 @@ static const qk_format formats[] = {
     {FORMAT(UINT1, 128, F16, CONSTANT), .zero = 1},
     {FORMAT(INT1, QK_WHOLE_ROW, BF16, NONE), .activation = QK_BF16},
     {FORMAT(LUT1, 128, F16, NONE), .experts = 8},
-    {FORMAT(UINT3, 32, F16, NONE), X8(INT8, BLOCK), .output = QK_F32, .experts = 33}};
+    {FORMAT(UINT3, 32, F16, NONE), X8(INT8, BLOCK), .output = QK_F32, .experts = 33},
+    {FORMAT(UINT1, 32, F16, INT)},
+    /* Their groups are apart from the tiles. */
+    {FORMAT(UINT2, 1024, F16, INT)},
+    {FORMAT(UINT4, 256, F32, FLOAT), .activation = QK_BF16, .gate = QK_GATE_SILU},
+    {FORMAT(UINT4, 16, F32, FLOAT), .group_channels = 16},
+    {FORMAT(UINT4, 128, F32, NONE), X8(E4M3, BLOCK), .group_channels = 128, .experts = 8},
+    {FORMAT(INT8, 32, F32, NONE), X8(INT8, BLOCK), .group_channels = 32}};
 
 typedef struct job {
     const struct card *card;

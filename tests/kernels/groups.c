@@ -1,0 +1,65 @@
+/* The forms that scales and zeros take to keep narrow codes compact. */
+#include "cases.h"
+
+#include "problem/packed.h"
+
+#define FORMAT(weight_, group_size_, scale_type_, zeros_)                                                              \
+    .weight = QK_##weight_, .group_size = (group_size_), .scale_type = QK_##scale_type_, .zeros = QK_ZEROS_##zeros_
+
+static layer_case apart_case(const qk_format *format, int64_t n, int64_t k) {
+    layer_case layer = case_of(format, n, k);
+    qk_problem problem;
+    OK(qk_problem_from_desc(&layer.desc, &problem));
+    assert_true(qk_packing_of(&problem).groups_apart);
+    layer.tokens[0] = sized(11, 290);
+    layer.trial.inputs.one_hot_every = 3;
+    return layer;
+}
+
+static bool suits_the_run(const qk_problem *problem, const qk_tiling *tiling) {
+    (void)problem;
+    return suite.large || suite.long_run || tiling->tokens == 8 || tiling->tokens == 128;
+}
+
+/* Blocks, teams and warps that share K start inside a group, and with one SM a persistent block starts again. */
+TEST(groups_apart_in_every_tiling) {
+    layer_case layer = apart_case(&(qk_format){FORMAT(UINT2, 384, F16, INT)}, sized(150, 600), sized(1280, 4352));
+    layer.sm_count = 1;
+    layer.only_exact = !suite.large;
+    add_for_tilings(layer, suits_the_run);
+    expect_cases();
+}
+
+/* K ends inside a tile and a group, and N inside a block of channels. */
+TEST(groups_apart_of_every_kind) {
+    static const qk_format formats[] = {
+        {FORMAT(UINT2, 256, F16, INT), .layout = QK_LAYOUT_GPTQ, .flags = QK_OP_ACT_ORDER},
+        {FORMAT(INT3, 64, BF16, INT), .group_channels = 24, .activation = QK_INT8, .x_scales = QK_X_SCALES_BLOCK},
+        {FORMAT(INT4, 128, F32, NONE), .group_channels = 128, .gate = QK_GATE_SILU},
+        {FORMAT(UINT2, 256, BF16, FLOAT), .activation = QK_BF16, .global_scales = 2},
+        {FORMAT(UINT7, 16, F32, OFFSET), .group_channels = QK_ALL_CHANNELS},
+        {FORMAT(E2M1, 32, E8M0, NONE), .group_channels = 32},
+        {FORMAT(UINT1, 64, UINT6, OFFSET)},
+        {FORMAT(INT1, 128, INT6, NONE)},
+        {FORMAT(LUT1, 512, LUT8, NONE)}};
+    for (int i = 0; i < (int)QK_COUNT_OF(formats); i++) {
+        layer_case layer = apart_case(&formats[i], sized(142, 602), sized(1544, 4616));
+        if (!suite.large && suite.has_two_loops && i % 2 == is_last_backend()) layer.tokens[0] = 0;
+        layer.tiling = 1 + i / 2;
+        layer.unpack = is_last_backend();
+        if (layer.tokens[0] || layer.unpack) add_case(layer);
+    }
+    expect_cases();
+}
+
+TEST(zeros_of_one_bit) {
+    for (int i = 0; i < 3; i++) {
+        const qk_format format = {FORMAT(UINT1, 16 << i, BF16, INT), .activation = i == 2 ? QK_INT8 : QK_F16};
+        layer_case layer = case_of(&format, sized(40, 602), 392);
+        layer.tokens[0] = sized(11, 290);
+        layer.tiling = 1 + i;
+        layer.unpack = is_last_backend();
+        add_case(layer);
+    }
+    expect_cases();
+}
