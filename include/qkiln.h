@@ -341,7 +341,7 @@ typedef enum qk_layout {
 /* Sets the weight, group_size, group_channels, zeros, zero and scale_type of a GGUF block type. */
 QK_API qk_status qk_op_desc_set_gguf(qk_op_desc *desc, qk_layout layout);
 
-/* Each tensor is aligned to its element, and read only where the op has it. */
+/* Each device tensor is aligned to its element, and read only where the op has it. */
 typedef struct qk_source {
     size_t size;
     qk_layout layout;
@@ -359,7 +359,8 @@ typedef struct qk_source {
     double scale_offset;       /* taken as fp32 */
     const void *global_scales; /* device, fp32, one for each part */
     const int64_t *part_rows;  /* host: the rows in each of those parts; NULL for equal parts */
-    const int32_t *g_idx;      /* host, [K]; no group may have more than group_size members */
+    /* Host, [K]; no group may have more than group_size members. Without act-order: NULL, or k / group_size. */
+    const int32_t *g_idx;
 } qk_source;
 
 static inline qk_source qk_source_for(qk_layout layout, const void *codes, const void *scales, const void *zeros) {

@@ -109,6 +109,19 @@ qk_packing qk_packing_of(const qk_problem *problem) {
     return packing;
 }
 
+qk_status qk_check_plain_order(const qk_problem *problem, const int32_t *g_idx) {
+    const bool whole_row = problem->group_size == QK_WHOLE_ROW;
+    for (int64_t k = 0; k < problem->k; k++) {
+        const int64_t group = whole_row ? 0 : k / problem->group_size;
+        if (g_idx[k] == group) continue;
+        return QK_FAIL(QK_ERR_SIZE, "g_idx[%" PRId64 "] is %d, but the op has that k in group %" PRId64 ": %s", k,
+                       (int)g_idx[k], group,
+                       whole_row ? "for more groups give it QK_OP_ACT_ORDER, a group_size and a group_count"
+                                 : "for another order give it QK_OP_ACT_ORDER");
+    }
+    return QK_OK;
+}
+
 static qk_status count_members(const qk_problem *problem, const int32_t *g_idx, int64_t *counts) {
     for (int64_t k = 0; k < problem->k; k++) {
         if (g_idx[k] < 0 || g_idx[k] >= problem->group_count)

@@ -21,6 +21,9 @@ typedef struct qk_packing {
 
 qk_packing qk_packing_of(const qk_problem *problem);
 
+/* For an op without act-order, which a g_idx must not contradict. */
+qk_status qk_check_plain_order(const qk_problem *problem, const int32_t *g_idx);
+
 /* Sorts K by group. `order` gets the checkpoint's k for each packed k, then its group for each packed group. */
 qk_status qk_sort_groups(const qk_problem *problem, const int32_t *g_idx, int32_t *order);
 

@@ -82,13 +82,17 @@ static qk_status check_enums(const qk_problem *problem) {
     return QK_OK;
 }
 
+static bool has_nothing_by_group(const qk_problem *problem) {
+    return problem->scale_type == QK_TYPE_NONE && problem->zeros != QK_ZEROS_INT;
+}
+
 /* A shard with act-order may be shorter than one group and still hold parts of many. */
 static qk_status settle_group_size(qk_problem *problem) {
     const int64_t size = problem->group_size;
     const bool scattered = problem->flags & QK_OP_ACT_ORDER && problem->group_count > 1;
     if (size < 1 && size != QK_WHOLE_ROW)
         return QK_FAIL(QK_ERR_SIZE, "group_size is %" PRId64 ", but must be positive, or -1 for a whole row", size);
-    if ((size >= problem->k && !scattered) || problem->scale_type == QK_TYPE_NONE) problem->group_size = QK_WHOLE_ROW;
+    if ((size >= problem->k && !scattered) || has_nothing_by_group(problem)) problem->group_size = QK_WHOLE_ROW;
     if (problem->group_size == QK_WHOLE_ROW) return QK_OK;
     QK_TRY(check_extent("group_size", size));
     if (size == 16 || size == 32 || size == 64 || size % 128 == 0) return QK_OK;
@@ -104,6 +108,9 @@ static qk_status settle_group_count(qk_problem *problem) {
         problem->group_count = filled;
         return QK_OK;
     }
+    if (whole_row)
+        return QK_FAIL(QK_ERR_SIZE, "group_count is %" PRId64 ", but %s: use QK_AUTO", count,
+                       has_nothing_by_group(problem) ? "scale_type none has no groups" : "a whole row is one group");
     if (!(problem->flags & QK_OP_ACT_ORDER) || count < filled)
         return QK_FAIL(QK_ERR_SIZE,
                        "group_count is %" PRId64 ", but K fills %" PRId64 " groups, and only act-order can have more",
@@ -116,7 +123,7 @@ static qk_status settle_channels(qk_problem *problem) {
     const int64_t channels = problem->group_channels, parts = problem->global_scales;
     if (channels < 1 && channels != QK_ALL_CHANNELS)
         return QK_FAIL(QK_ERR_SIZE, "group_channels is %" PRId64 ", but must be positive, or -1 for all", channels);
-    if (channels == QK_ALL_CHANNELS || channels > problem->n || problem->scale_type == QK_TYPE_NONE)
+    if (channels == QK_ALL_CHANNELS || channels > problem->n || has_nothing_by_group(problem))
         problem->group_channels = problem->n;
     if (parts < 0 || parts > qk_min(QK_MAX_GLOBAL_SCALES, problem->n))
         return QK_FAIL(QK_ERR_SIZE, "global_scales is %" PRId64 ", but must be from 0 to %" PRId64, parts,

@@ -15,6 +15,9 @@ static qk_status check_scales(const qk_problem *problem) {
     REFUSE_IF(
         qk_has_float_zeros(problem) && !qk_type_is_wide_float(type) && !(k_quant && problem->zeros == QK_ZEROS_OFFSET),
         "zeros that are floats or offsets cannot go with scale_type %s: use f16, bf16 or f32", qk_type_name(type));
+    REFUSE_IF(
+        type == QK_TYPE_NONE && (problem->group_size != QK_WHOLE_ROW || problem->group_channels != problem->n),
+        "zeros for each group or channel cannot go with scale_type none: use a constant zero, or f16 scales of 1");
     if (!k_quant && type != QK_LUT8) return QK_OK;
     REFUSE_IF(problem->group_channels != 1, "group_channels is %" PRId64 ", but two-level scales need 1",
               problem->group_channels);
@@ -43,7 +46,8 @@ static qk_status check_int8_x(const qk_problem *problem) {
               centre);
     /* 2^17 products of -128 and -128 would reach 2^31. */
     REFUSE_IF(problem->group_size == QK_WHOLE_ROW && problem->k >= 1 << 17,
-              "k is %" PRId64 ", which could overflow int32 sums: use groups, or a k below 131072", problem->k);
+              "k is %" PRId64 ", which could overflow int32 sums: use a k below 131072%s", problem->k,
+              problem->scale_type == QK_TYPE_NONE ? "" : ", or groups");
     return QK_OK;
 }
 
@@ -66,9 +70,10 @@ static qk_status check_activations(const qk_problem *problem) {
     }
     REFUSE_IF(problem->group_size == 16,
               "group_size is 16, but 8-bit activations are multiplied 32 at a time: use 32, or activation f16");
-    REFUSE_IF(
-        qk_has_float_zeros(problem),
-        "zeros that are floats or offsets cannot go with 8-bit activations: use integer zeros, or activation f16");
+    REFUSE_IF(qk_has_float_zeros(problem),
+              "zeros that are floats or offsets cannot go with 8-bit activations: use %s, or activation f16",
+              problem->activation == QK_INT8 && qk_type_bits(problem->weight) < 8 ? "integer zeros"
+                                                                                  : "a constant zero");
     REFUSE_IF(problem->x_scales == QK_X_SCALES_BLOCK && problem->flags & QK_OP_ACT_ORDER,
               "act-order would mix the blocks of x_scales: use a scale for each token");
     return problem->activation == QK_INT8 ? check_int8_x(problem) : check_e4m3_x(problem);

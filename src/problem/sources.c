@@ -78,11 +78,14 @@ static int64_t stream_bytes(qk_layout layout, int64_t length, int bits) {
 
 static qk_status check_layout(const qk_problem *problem, qk_layout layout) {
     const int bits = qk_type_bits(problem->weight);
-    const bool nibbles = layout == QK_LAYOUT_AWQ || layout == QK_LAYOUT_BITSANDBYTES;
-    if ((nibbles && bits != 4) || (layout == QK_LAYOUT_GPTQ_BORROW && bits != 2 && bits != 4 && bits != 8))
-        return QK_FAIL(QK_ERR_UNSUPPORTED, "layout %d cannot hold codes of %d bits", (int)layout, bits);
+    if ((layout == QK_LAYOUT_AWQ || layout == QK_LAYOUT_BITSANDBYTES) && bits != 4)
+        return QK_FAIL(QK_ERR_UNSUPPORTED, "%s cannot hold codes of %d bits, only of 4: use QK_LAYOUT_ROWS",
+                       layout == QK_LAYOUT_AWQ ? "QK_LAYOUT_AWQ" : "QK_LAYOUT_BITSANDBYTES", bits);
+    if (layout == QK_LAYOUT_GPTQ_BORROW && bits != 2 && bits != 4 && bits != 8)
+        return QK_FAIL(QK_ERR_UNSUPPORTED, "QK_LAYOUT_GPTQ_BORROW cannot hold codes of %d bits: use QK_LAYOUT_GPTQ",
+                       bits);
     if (layout == QK_LAYOUT_BITSANDBYTES && problem->zeros == QK_ZEROS_INT)
-        return QK_FAIL(QK_ERR_UNSUPPORTED, "QK_LAYOUT_BITSANDBYTES has no integer zeros");
+        return QK_FAIL(QK_ERR_UNSUPPORTED, "QK_LAYOUT_BITSANDBYTES has no integer zeros: use QK_LAYOUT_ROWS");
     return QK_OK;
 }
 

@@ -56,6 +56,7 @@ static qk_status pack(qk_op *op, const qk_source *source, void *packed, qk_strea
     qk_source_sizes sizes;
     QK_TRY(qk_read_source(op, source, &from, &sizes));
     QK_TRY(qk_check_pointer("packed", packed, 16));
+    if (from.g_idx && !(op->problem.flags & QK_OP_ACT_ORDER)) QK_TRY(qk_check_plain_order(&op->problem, from.g_idx));
     qk_pack_arguments arguments = {.weights = qk_packed_weights_at(op, packed),
                                    .words = op->packing.order_at / 4,
                                    .scale_offset = (float)from.scale_offset};

@@ -67,7 +67,11 @@ static bool is_this_loops_turn(int turn) {
 
 static const qk_type activations[] = {QK_F16, QK_BF16, QK_INT8, QK_E4M3};
 
+/* 29 types, of which 4 may be pair tables, go with each 16-bit activation; 17 with int8, and 11 with e4m3. */
+enum { DECODERS = 2 * (29 + 4) + 17 + 11 };
+
 TEST(every_code) {
+    int count = 0;
     for (qk_type type = QK_UINT1; type <= QK_IQ4_NL; type++) {
         for (int i = 0; i < 2 * (int)QK_COUNT_OF(activations); i++) {
             qk_op_desc desc;
@@ -77,8 +81,10 @@ TEST(every_code) {
             listed.only_exact = true;
             if (!is_this_loops_turn((int)type + i / 2)) listed.tokens[0] = 0;
             if (listed.tokens[0] || listed.unpack) add_case(listed);
+            count++;
         }
     }
+    assert_int_equal(count, DECODERS);
     expect_cases();
 }
 
@@ -109,20 +115,35 @@ static void list_scales(qk_layer *layer) {
         layer->codes[i] &= 0xa;
 }
 
+static layer_case scales_case(qk_type scale_type, qk_type activation) {
+    const qk_format format = {
+        .weight = QK_E2M1, .group_size = 32, .scale_type = scale_type, .output = QK_F32, .activation = activation};
+    layer_case listed = one_hot_case(qk_format_desc(&format, 256, 64), list_scales);
+    listed.only_random = true;
+    /* So that the largest weights stay finite. */
+    listed.trial.inputs.ones = true;
+    return listed;
+}
+
 TEST(every_scale_byte) {
     const qk_type types[] = {QK_E4M3, QK_E8M0, QK_UINT4, QK_UINT6, QK_INT6, QK_INT8, QK_LUT8};
     for (int i = 0; i < 3 * (int)QK_COUNT_OF(types); i++) {
-        const qk_format format = {.weight = QK_E2M1,
-                                  .group_size = 32,
-                                  .scale_type = types[i / 3],
-                                  .output = QK_F32,
-                                  .activation = (qk_type[]){QK_F16, QK_BF16, QK_E4M3}[i % 3]};
-        layer_case listed = one_hot_case(qk_format_desc(&format, 256, 64), list_scales);
-        listed.only_random = true;
-        /* So that the largest weights stay finite. */
-        listed.trial.inputs.ones = true;
+        layer_case listed = scales_case(types[i / 3], (qk_type[]){QK_F16, QK_BF16, QK_E4M3}[i % 3]);
         if (!is_this_loops_turn(i)) listed.tokens[0] = 0;
         add_case(listed);
+    }
+    expect_cases();
+}
+
+/* Targets below sm_89 have a decoder of their own for these, and cannot run all of the tests above. */
+TEST(e4m3_codes_and_scales) {
+    for (qk_type activation = QK_F16; activation <= QK_BF16; activation++) {
+        qk_op_desc desc;
+        assert_true(describe_codes(QK_E4M3, 0, activation, &desc));
+        layer_case codes = one_hot_case(desc, list_codes), scales = scales_case(QK_E4M3, activation);
+        codes.only_exact = true;
+        add_case(codes);
+        add_case(scales);
     }
     expect_cases();
 }

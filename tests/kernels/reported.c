@@ -115,7 +115,10 @@ static int64_t kernels_fetched(void) {
     return compiled + cached;
 }
 
+/* In a context of its own, as kernels that earlier tests loaded would not be counted. */
 TEST(another_vocabulary_compiles_nothing) {
+    qk_context *shared = suite.context;
+    OK(qk_context_create(NULL, &suite.context));
     subject s;
     subject_open(&s, layer_desc(G256_INT_TO_F32, sized(320, 32000), sized(512, 4096)), QK_VALUES_EXACT, 16);
     OK(qk_op_prepare(s.op, 16));
@@ -125,7 +128,11 @@ TEST(another_vocabulary_compiles_nothing) {
     const int64_t before = kernels_fetched();
     expect_layer(layer_desc(G256_INT_TO_F32, sized(503, 50257), sized(512, 4096)), QK_VALUES_EXACT,
                  (int64_t[]){1, 16, 0});
-    assert_int_equal(kernels_fetched(), before);
+    const int64_t after = kernels_fetched();
+    qk_context_destroy(suite.context);
+    suite.context = shared;
+    assert_true(before > 0);
+    assert_int_equal(after, before);
 }
 
 TEST(bad_g_idx_is_refused) {
@@ -155,4 +162,23 @@ TEST(bad_g_idx_is_refused) {
     args.workspace_bytes = 0;
     EXPECT_ERROR(qk_matmul(s.op, &args, suite.gpu.stream), QK_ERR_WORKSPACE, "workspace");
     subject_close(&s);
+}
+
+/* Where K is one group, the op has no act-order even if it was asked for. */
+TEST(g_idx_must_agree_with_a_plain_order) {
+    for (int64_t k = 128; k <= 256; k += 128) {
+        qk_op_desc desc = layer_desc(USUAL, 16, k);
+        if (k == 128) desc.flags = QK_OP_ACT_ORDER;
+        subject s;
+        subject_open(&s, desc, QK_VALUES_EXACT, 3);
+        int32_t g_idx[256];
+        for (int i = 0; i < k; i++) g_idx[i] = i / 128;
+        qk_source source = qk_layer_source(&s.layer);
+        source.g_idx = g_idx;
+        OK(qk_gpu_pack(&suite.gpu, s.op, &source, s.trial.packed.data));
+        g_idx[100] = 1;
+        EXPECT_ERROR(qk_gpu_pack(&suite.gpu, s.op, &source, s.trial.packed.data), QK_ERR_SIZE, "g_idx[100] is 1");
+        expect_product(&s, NULL, 3);
+        subject_close(&s);
+    }
 }

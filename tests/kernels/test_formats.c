@@ -90,6 +90,10 @@ static const qk_format meaningless[] = {
     {"zeros cannot go with weight ternary", LAYER(QK_TERNARY, 64), .zeros = QK_ZEROS_FLOAT},
     {"scale_type e8m0: use f16, bf16 or f32", LAYER(QK_UINT4, 32), .scale_type = QK_E8M0, .zeros = QK_ZEROS_OFFSET},
     {"scale_type uint6", LAYER(QK_UINT4, 32), .scale_type = QK_UINT6, .zeros = QK_ZEROS_FLOAT},
+    {"scale_type none: use a constant zero", LAYER(QK_UINT4, 128), .scale_type = QK_TYPE_NONE, .zeros = QK_ZEROS_INT,
+     .group_channels = QK_ALL_CHANNELS},
+    {"scale_type none: use a constant zero", LAYER(QK_UINT4, QK_WHOLE_ROW), .scale_type = QK_TYPE_NONE,
+     .zeros = QK_ZEROS_INT},
     {"group_channels is 128", LAYER(QK_UINT4, 32), .scale_type = QK_LUT8, .group_channels = 128},
     {"two-level scales: use scale_type f32", LAYER(QK_UINT4, 32), .scale_type = QK_INT8, .flags = QK_OP_ACT_ORDER},
     {"group_size must be 16, 32, 64 or 128", LAYER(QK_UINT4, 256), .scale_type = QK_INT6},
@@ -104,6 +108,8 @@ static const qk_format meaningless[] = {
     {"weight int8 cannot go with e4m3", LAYER(QK_INT8, 128), .activation = QK_E4M3},
     {"use a constant zero, or activation int8", LAYER(QK_UINT4, 128), .activation = QK_E4M3, .zeros = QK_ZEROS_INT},
     {"use integer zeros", LAYER(QK_UINT4, 128), .activation = QK_INT8, .zeros = QK_ZEROS_FLOAT},
+    {"use a constant zero", LAYER(QK_UINT8, 128), .activation = QK_INT8, .zeros = QK_ZEROS_FLOAT},
+    {"use a constant zero, or activation f16", LAYER(QK_UINT4, 128), .activation = QK_E4M3, .zeros = QK_ZEROS_OFFSET},
     {"use a scale for each token", LAYER(QK_INT4, 128), .activation = QK_INT8, .x_scales = QK_X_SCALES_BLOCK,
      .flags = QK_OP_ACT_ORDER},
     {"need a gate", LAYER(QK_UINT4, 128), .flags = QK_OP_GATE_INTERLEAVED},
@@ -142,6 +148,8 @@ static TEST(values_out_of_range_are_refused) {
     desc.flags = QK_OP_ACT_ORDER;
     desc.group_count = 7;
     expect_refusal(desc, QK_ERR_SIZE, "group_count is 7");
+    desc.group_size = QK_WHOLE_ROW;
+    expect_refusal(desc, QK_ERR_SIZE, "a whole row is one group");
 }
 
 static void expect_layout_refusal(const qk_format *format, int64_t k, qk_layout layout, const char *words) {
@@ -154,8 +162,8 @@ static void expect_layout_refusal(const qk_format *format, int64_t k, qk_layout 
 
 static TEST(layouts_refuse_what_they_cannot_hold) {
     const qk_format three_bits = {LAYER(QK_UINT3, 32)}, *q4_k = qk_find_format(qk_named_formats, "q4_k");
-    expect_layout_refusal(&three_bits, 256, QK_LAYOUT_AWQ, "3 bits");
-    expect_layout_refusal(&three_bits, 256, QK_LAYOUT_GPTQ_BORROW, "3 bits");
+    expect_layout_refusal(&three_bits, 256, QK_LAYOUT_AWQ, "QK_LAYOUT_AWQ cannot hold codes of 3 bits");
+    expect_layout_refusal(&three_bits, 256, QK_LAYOUT_GPTQ_BORROW, "3 bits: use QK_LAYOUT_GPTQ");
     expect_layout_refusal(&(qk_format){LAYER(QK_UINT4, 32), .zeros = QK_ZEROS_INT}, 256, QK_LAYOUT_BITSANDBYTES,
                           "zeros");
     expect_layout_refusal(q4_k, 256, QK_LAYOUT_GGUF_Q5_K, "qk_op_desc_set_gguf");
