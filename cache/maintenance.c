@@ -151,9 +151,22 @@ static qk_status shrink(const char *path, int64_t max_bytes, qk_cache_report *re
 
 qk_status qk_cache_prune(const char *path, int64_t max_bytes, qk_cache_report *report) {
     QK_TRY(qk_cache_verify(path, NULL, report));
-    const int64_t entries_before = report->entries;
+    const int64_t entries_before = report->entries, tuning_before = report->tuning_entries;
     if (report->bad > 0) QK_TRY(rebuild(path));
     QK_TRY(shrink(path, max_bytes, report));
     if (report->entries < entries_before) report->removed = entries_before - report->entries;
+    if (report->tuning_entries < tuning_before) report->tuning_removed = tuning_before - report->tuning_entries;
     return QK_OK;
+}
+
+qk_status qk_cache_untune(const char *path, qk_cache_report *report) {
+    *report = (qk_cache_report){0};
+    qk_db db;
+    qk_db_open(&db, path, QK_DB_EXISTING, QK_MAINTENANCE_PATIENCE);
+    qk_schema_begin_write(&db);
+    report->tuning_removed = qk_db_run(&db, "SELECT count(*) FROM tuning", NULL);
+    qk_db_script(&db, "DELETE FROM tuning");
+    count_rows(&db, report);
+    qk_db_script(&db, "COMMIT");
+    return qk_db_close(&db);
 }

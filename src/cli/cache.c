@@ -38,7 +38,7 @@ static void show_kernel(void *user, const qk_kernel_row *row, bool intact) {
     for (size_t i = 0; i < sizeof row->key.bytes; i++) snprintf(key + 2 * i, 3, "%02x", row->key.bytes[i]);
     if (call->cli->json) {
         append_row(call, call->kernels,
-                   json_pack("{ss so so sI sI sI sb}", "key", key, "name", qk_cli_json_string(row->name), "target",
+                   json_pack("{ss so so sI sI sI sb}", "key", key, "name", qk_cli_json_string(row->name), "arch",
                              qk_cli_json_string(row->target), "compiler", (json_int_t)row->compiler_version, "bytes",
                              (json_int_t)row->size, "used", (json_int_t)(row->used / 1000000), "intact", intact));
         return;
@@ -99,6 +99,8 @@ static qk_status prune(cache_call *call) {
     return allow_missing(call, qk_cache_prune(call->path, call->max_bytes, &call->report));
 }
 
+static qk_status untune(cache_call *call) { return allow_missing(call, qk_cache_untune(call->path, &call->report)); }
+
 static qk_status merge_one(cache_call *call, const char *operand) {
     char *from = NULL;
     qk_cache_report report;
@@ -129,11 +131,12 @@ static qk_status print_summary(const cache_call *call) {
     if (call->out_of_memory) return QK_FAIL_MEMORY();
     if (call->cli->json)
         return qk_cli_print_json(json_pack(
-            "{so sb sI sI sI sI sI sI so sO sO}", "path", qk_cli_json_string(call->path), "exists", !call->missing,
+            "{so sb sI sI sI sI sI sI sI so sO sO}", "path", qk_cli_json_string(call->path), "exists", !call->missing,
             "entries", (json_int_t)report->entries, "tuning_entries", (json_int_t)report->tuning_entries, "bytes",
             (json_int_t)report->bytes, "bad", (json_int_t)report->bad, "added", (json_int_t)report->added, "removed",
-            (json_int_t)report->removed, "damage", qk_cli_json_string(report->damage[0] ? report->damage : NULL),
-            "kernels", call->kernels, "tuning", call->tuning));
+            (json_int_t)report->removed, "tuning_removed", (json_int_t)report->tuning_removed, "damage",
+            qk_cli_json_string(report->damage[0] ? report->damage : NULL), "kernels", call->kernels, "tuning",
+            call->tuning));
     if (report->damage[0]) {
         qk_cli_print_name(stdout, report->damage);
         putchar('\n');
@@ -143,6 +146,7 @@ static qk_status print_summary(const cache_call *call) {
            mebibytes(report->bytes), report->tuning_entries, report->bad);
     if (report->added) printf(", %" PRId64 " kernels added", report->added);
     if (report->removed) printf(", %" PRId64 " kernels removed", report->removed);
+    if (report->tuning_removed) printf(", %" PRId64 " tuning rows removed", report->tuning_removed);
     putchar('\n');
     return QK_OK;
 }
@@ -153,11 +157,11 @@ static qk_status choose_action(const qk_cli *cli, cache_action *action) {
     static const struct {
         const char *name;
         cache_action run;
-    } actions[] = {{"list", list}, {"verify", verify}, {"prune", prune}, {"merge", merge}};
+    } actions[] = {{"list", list}, {"verify", verify}, {"prune", prune}, {"merge", merge}, {"untune", untune}};
     const char *name = cli->operands[0];
     for (size_t i = 0; i < QK_COUNT_OF(actions); i++)
         if (strcmp(name, actions[i].name) == 0) *action = actions[i].run;
-    if (!*action) return QK_CLI_USAGE("unknown action \"%s\": use list, verify, prune or merge", name);
+    if (!*action) return QK_CLI_USAGE("unknown action \"%s\": use list, verify, prune, merge or untune", name);
     if (*action == merge && cli->operand_count == 1) return QK_CLI_USAGE("merge needs a file to copy from");
     if (*action != merge && cli->operand_count > 1)
         return QK_CLI_USAGE("unexpected \"%s\": %s takes its file from --cache", cli->operands[1], name);
@@ -195,11 +199,12 @@ static qk_status run(qk_cli *cli) {
 const qk_cli_command qk_cli_cache = {
     .name = "cache",
     .summary = "look after cache files",
-    .usage = "list\nverify\nprune [--max-mb N]\nmerge FILE...",
+    .usage = "list\nverify\nprune [--max-mb N]\nmerge FILE...\nuntune",
     .description = "list    shows every kernel and tuning row.\n"
                    "verify  checks the file and every checksum, shows the bad rows, and exits with 1 if any is bad.\n"
                    "prune   drops bad rows, evicts the least recently used kernels down to the cap, and compacts.\n"
-                   "merge   copies the intact rows of other files into the cache; exits with 1 if it met bad ones.",
+                   "merge   copies the intact rows of other files into the cache; exits with 1 if it met bad ones.\n"
+                   "untune  drops every tuning row, so that ops choose their own plans again, and keeps the kernels.",
     .examples = "qkiln cache list\n"
                 "qkiln cache prune --max-mb 200\n"
                 "qkiln cache merge a100.db h100.db --cache all.db",

@@ -9,21 +9,29 @@
 
 enum { KEY_BYTES = 320 };
 
-/* Stored rows are found by this text, so what it says for an existing kind of problem must never change. Fields that
- * do not change a launch's speed are left out. */
+static void add_count(char key[KEY_BYTES], const char *name, int64_t count) {
+    const size_t length = strlen(key);
+    (void)snprintf(key + length, KEY_BYTES - length, " %s=%" PRId64, name, count);
+}
+
+/* Stored rows are found by this text, so what it says for an existing kind of problem must never change, and it takes
+ * nothing from the packed layout. Fields that seldom change a launch's speed are left out. */
 static void problem_key(const qk_op *op, char key[KEY_BYTES]) {
     static const char *const zeros[] = {"none", "constant", "int", "float", "offset"};
     static const char *const backends[] = {"both", "wgmma", "mma"};
     const qk_problem *problem = &op->problem;
     (void)snprintf(key, KEY_BYTES,
-                   "n=%" PRId64 " k=%d weight=%s group=%d zeros=%s scale=%s act=%s out=%s backend=%s%s%s%s%s",
-                   problem->n, op->packing.k, qk_type_name(problem->weight), op->packing.group_size,
-                   zeros[problem->zeros], qk_type_name(problem->scale_type), qk_type_name(problem->activation),
-                   qk_type_name(problem->output), backends[problem->backend],
-                   problem->flags & QK_OP_F16_ACCUMULATE ? " accumulate=f16" : "", op->gather ? " act-order" : "",
-                   problem->x_scales == QK_X_SCALES_BLOCK ? " x-scales=block" : "", problem->gate ? " gated" : "");
-    const size_t length = strlen(key);
-    if (problem->experts) (void)snprintf(key + length, KEY_BYTES - length, " experts=%" PRId64, problem->experts);
+                   "n=%" PRId64 " k=%" PRId64 " weight=%s group=%" PRId64
+                   " zeros=%s scale=%s act=%s out=%s backend=%s%s%s%s%s",
+                   problem->n, problem->k, qk_type_name(problem->weight), problem->group_size, zeros[problem->zeros],
+                   qk_type_name(problem->scale_type), qk_type_name(problem->activation), qk_type_name(problem->output),
+                   backends[problem->backend], problem->flags & QK_OP_F16_ACCUMULATE ? " accumulate=f16" : "",
+                   op->gather ? " act-order" : "", problem->x_scales == QK_X_SCALES_BLOCK ? " x-scales=block" : "",
+                   problem->gate ? " gated" : "");
+    if (op->gather) add_count(key, "groups", problem->group_count);
+    if (problem->group_size != QK_WHOLE_ROW && problem->group_channels > 1)
+        add_count(key, "channels", problem->group_channels);
+    if (problem->experts) add_count(key, "experts", problem->experts);
 }
 
 /* A tuned plan may use only a kernel that warm-up would have made for its M. */

@@ -50,6 +50,7 @@ static void list_shows_every_row(void **state) {
     expect_counts(2, 0);
     const json_t *kernel = json_array_get(json_object_get(result, "kernels"), 1);
     assert_string_equal(json_string_value(json_object_get(kernel, "name")), "kernel_1");
+    assert_string_equal(json_string_value(json_object_get(kernel, "arch")), "sm_90a");
     expect_field(kernel, "bytes", KERNEL_BYTES);
     expect_field(json_array_get(json_object_get(result, "tuning"), 0), "m", 16);
     setenv("QKILN_CACHE", CACHE, 1);
@@ -60,7 +61,7 @@ static void list_shows_every_row(void **state) {
 
 static void a_missing_cache_is_empty_and_stays_missing(void **state) {
     (void)state;
-    char *const actions[] = {"list", "verify", "prune"};
+    char *const actions[] = {"list", "verify", "prune", "untune"};
     for (size_t i = 0; i < QK_COUNT_OF(actions); i++) {
         assert_int_equal(RUN_JSON(actions[i]), 0);
         expect_counts(0, 0);
@@ -104,6 +105,22 @@ static void merge_takes_several_files(void **state) {
     expect_printed("errors", "missing.db");
 }
 
+static void untune_drops_only_the_plans(void **state) {
+    (void)state;
+    fill(CACHE, 0, 2);
+    put_plan(CACHE, 16, "a plan");
+    put_plan(CACHE, 32, "another");
+    assert_int_equal(RUN_JSON("untune"), 0);
+    expect_field(result, "tuning_removed", 2);
+    assert_int_equal(RUN_JSON("verify"), 0);
+    expect_counts(2, 0);
+    expect_field(result, "tuning_entries", 0);
+
+    write_file(CACHE, "not a database", 14);
+    assert_int_equal(RUN_JSON("untune"), 2);
+    expect_printed("errors", "not a qkiln cache");
+}
+
 static void bad_usage_is_named(void **state) {
     (void)state;
     assert_int_equal(RUN_JSON("clean"), 2);
@@ -125,6 +142,7 @@ int main(int argc, char **argv) {
         CACHE_TEST(a_missing_cache_is_empty_and_stays_missing),
         CACHE_TEST(verify_fails_until_prune_repairs),
         CACHE_TEST(merge_takes_several_files),
+        CACHE_TEST(untune_drops_only_the_plans),
         CACHE_TEST(bad_usage_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

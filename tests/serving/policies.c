@@ -210,10 +210,12 @@ void tuning_rows_keep_their_keys(void) {
     expect_tuned_under(desc, "");
     desc.flags = QK_OP_ACT_ORDER;
     desc.gate = QK_GATE_SILU;
-    expect_tuned_under(desc, " act-order gated");
+    expect_tuned_under(desc, " act-order gated groups=16");
     desc.flags = 0;
     desc.experts = 9;
     expect_tuned_under(desc, " gated experts=9");
+    desc.group_channels = 8;
+    expect_tuned_under(desc, " gated channels=8 experts=9");
 }
 
 /* Many choices are sorted by kernels that nothing can stand in for. */
