@@ -126,7 +126,7 @@ def spell(values: Tensor) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--hold-out", action="store_true", help="leave out a fifth of the shapes, and report on those")
+    parser.add_argument("--hold-out", action="store_true", help="leave out a fifth of the shapes, and only report on those")
     hold_out = parser.parse_args().hold_out
     torch.manual_seed(0)
     torch.set_num_threads(1)
@@ -138,6 +138,8 @@ def main() -> None:
     network, judged = fit(races.take(~held).favouring_prices()), races.take(held) if hold_out else races
     report("the prices alone", judged, judged.traits[..., 0])
     report("corrected", judged, network.log_estimates(judged).detach())
+    if hold_out:
+        return
     print('/* Printed by scripts/planner/fit_network.py. */\n#include "plan/correction.h"\n')
     fields = ",\n".join(f".{name} = {spell(values)}" for name, values in network.fields().items())
     print(f"const qk_network qk_fitted_network = {{{fields}}};")
