@@ -19,7 +19,7 @@ extern "C" {
 #define QK_MODEL_MAX_GGUF_HEADER_BYTES 500000000
 #define QK_MODEL_MAX_GGUF_KEYS 100000
 #define QK_MODEL_MAX_TENSORS 1000000 /* and as many layers */
-#define QK_MODEL_MAX_RANK 8          /* dimensions of a tensor */
+#define QK_MODEL_MAX_DIMENSIONS 8    /* of a tensor */
 #define QK_MODEL_MAX_RANKS 1024      /* that share a model */
 
 /* Why this thread's last failed call of this library failed, naming the file. qk_last_error does not see it. Control

@@ -28,7 +28,7 @@ void qk_session_print_card(const qk_session *session) {
 }
 
 json_t *qk_session_json(const qk_session *session) {
-    return json_pack("{s:o, s:s, s:b}", "card", qk_cli_json_string(session->gpu.name), "target",
+    return json_pack("{s:o, s:s, s:b}", "card", qk_cli_json_string(session->gpu.name), "arch",
                      qk_context_target(session->context), "simulated", session->gpu.simulated);
 }
 

@@ -13,7 +13,7 @@ const qk_cli_option qk_cli_weight_options[] = {
     {"weight", 0, "TYPE", "a code such as uint4 (default), int8, e4m3 or lut3, or a format such as nvfp4 or q4_k"},
     {"group", 0, "SIZE", "weights to a scale: 16, 32, 64, a multiple of 128, or -1 for a row (default: 128)"},
     {"group-channels", 0, "ROWS", "rows that share a scale, or -1 for all (default: 1)"},
-    {"zeros", 0, "ZEROS", "none, int, float, rescale or a constant (default: half an unsigned range)"},
+    {"zeros", 0, "ZEROS", "none, int, float, offset (or rescale) or a constant (default: half an unsigned range)"},
     {"scale", 0, "TYPE", "f16, bf16, f32, e4m3, e8m0, none, or a two-level type (default: as --act)"},
     {"global", 0, "PARTS", "parts along N that each have an fp32 scale (default: 0)"},
     {"act-order", 0, NULL, "a g_idx gives each input channel's group"},
@@ -59,9 +59,9 @@ static qk_status read_zeros(const qk_cli *cli, qk_op_desc *desc) {
     if (strcmp(text, "none") == 0) desc->zeros = QK_ZEROS_NONE;
     else if (strcmp(text, "int") == 0) desc->zeros = QK_ZEROS_INT;
     else if (strcmp(text, "float") == 0) desc->zeros = QK_ZEROS_FLOAT;
-    else if (strcmp(text, "rescale") == 0) desc->zeros = QK_ZEROS_OFFSET;
+    else if (strcmp(text, "offset") == 0 || strcmp(text, "rescale") == 0) desc->zeros = QK_ZEROS_OFFSET;
     else if (qk_cli_parse_integer(text, &zero) && zero == (int32_t)zero) desc->zeros = QK_ZEROS_CONSTANT;
-    else return QK_CLI_USAGE("--zeros is '%s', but must be none, int, float, rescale or a constant such as 8", text);
+    else return QK_CLI_USAGE("--zeros is '%s', but must be none, int, float, offset or a constant such as 8", text);
     desc->zero = (int32_t)zero;
     return QK_OK;
 }

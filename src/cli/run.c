@@ -136,7 +136,7 @@ static qk_status report(const qk_cli *cli, const layer_run *run, const char *out
         return qk_cli_print_json(
             json_pack("{so sI sI sI ss ss so sb so sI sI}", "layer", qk_cli_json_string(run->layer.name), "m",
                       (json_int_t)run->y.rows, "n", (json_int_t)run->layer.desc.n, "k", (json_int_t)run->x.columns,
-                      "act", qk_type_name(run->layer.desc.activation), "out", qk_type_name(run->y.type), "device",
+                      "act", qk_type_name(run->layer.desc.activation), "out", qk_type_name(run->y.type), "card",
                       qk_cli_json_string(run->gpu.name), "simulated", run->gpu.simulated, "output",
                       qk_cli_json_string(output), "compiled", (json_int_t)compiled, "cached", (json_int_t)cached));
     qk_cli_progress("wrote y, %s [%" PRId64 ", %" PRId64 "], to %s; on %s, with %" PRId64

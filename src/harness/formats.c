@@ -132,7 +132,7 @@ QK_PRINTF(3, 4) static void add_if(bool wanted, char *text, const char *format, 
 }
 
 static void add_weight_flags(const qk_problem *of, char *text) {
-    static const char *const zeros[] = {"none", "", "int", "float", "rescale"};
+    static const char *const zeros[] = {"none", "", "int", "float", "offset"};
     add_if(true, text, "--n %" PRId64 " --k %" PRId64 " --weight %s --group %" PRId64 " --scale %s --zeros %s", of->n,
            of->k, qk_type_name(of->weight), of->group_size, qk_type_name(of->scale_type), zeros[of->zeros]);
     add_if(of->zeros == QK_ZEROS_CONSTANT, text, "%d", (int)of->zero);

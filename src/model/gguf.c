@@ -124,9 +124,9 @@ static qk_status read_tensor(reader *in, qk_tensor *tensor) {
     tensor->name = strndup(name, length);
     if (!tensor->name) return QK_MODEL_FAIL_MEMORY();
     QK_TRY(read_integer(in, 4, &rank));
-    if (rank > QK_MODEL_MAX_RANK)
+    if (rank > QK_MODEL_MAX_DIMENSIONS)
         return QK_MODEL_FAIL(QK_ERR_UNSUPPORTED, "%s: %s has %" PRIu64 " dimensions, past the limit of %d",
-                             tensor->path, tensor->name, rank, QK_MODEL_MAX_RANK);
+                             tensor->path, tensor->name, rank, QK_MODEL_MAX_DIMENSIONS);
     tensor->rank = (int)rank;
     while (rank--) {
         QK_TRY(read_integer(in, 8, &number));

@@ -56,9 +56,9 @@ static qk_status read_entry(const json_t *entry, const qk_file *file, size_t dat
     memcpy(tensor->dtype, dtype, strlen(dtype) + 1);
 
     const json_t *shape = json_object_get(entry, "shape");
-    if (json_array_size(shape) > QK_MODEL_MAX_RANK)
+    if (json_array_size(shape) > QK_MODEL_MAX_DIMENSIONS)
         return QK_MODEL_FAIL(QK_ERR_UNSUPPORTED, "%s: %s has %zu dimensions, past the limit of %d", file->path,
-                             tensor->name, json_array_size(shape), QK_MODEL_MAX_RANK);
+                             tensor->name, json_array_size(shape), QK_MODEL_MAX_DIMENSIONS);
     if (!read_counts(shape, tensor->shape)) return bad_field(tensor, "shape");
     tensor->rank = (int)json_array_size(shape);
 

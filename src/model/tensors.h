@@ -9,7 +9,7 @@ typedef struct qk_tensor {
     const char *path; /* of its file */
     char dtype[16];   /* as its container spells it */
     int rank;
-    int64_t shape[QK_MODEL_MAX_RANK];
+    int64_t shape[QK_MODEL_MAX_DIMENSIONS];
     const void *data; /* may be unaligned */
     size_t bytes;
     qk_layout blocks; /* for a GGUF type that kernels take; else 0 */
@@ -50,7 +50,7 @@ qk_type qk_tensor_float_type(const qk_tensor *tensor);
 
 /* Such as "I32 [32, 256]". */
 typedef struct qk_tensor_text {
-    char chars[24 + 22 * QK_MODEL_MAX_RANK];
+    char chars[24 + 22 * QK_MODEL_MAX_DIMENSIONS];
 } qk_tensor_text;
 
 qk_tensor_text qk_tensor_describe(const qk_tensor *tensor);
