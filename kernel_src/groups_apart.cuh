@@ -36,15 +36,17 @@ struct ApartReader {
     int rows[2];
     int end_tile; // of the group last read, where a tile has only one
 
-    DEVICE void start(const qk_packed_weights &weights, int channel) {
+    DEVICE void start_groups(const qk_packed_weights &weights, int channel, int k_tile, Groups<GROUPS> &into) {
         rows[0] = apart_row_index(weights, channel);
         rows[1] = apart_row_index(weights, channel + 1);
         end_tile = 0;
+        if constexpr (GROUPS == 1) fetch_groups(weights, into, 0, channel, smaller(k_tile, weights.k_tiles - 1), 0);
     }
 
     // `group` counts within the tile.
     template <int COUNT>
-    DEVICE void read(const qk_packed_weights &weights, Groups<COUNT> &into, int k_tile, int group) {
+    DEVICE void fetch_groups(const qk_packed_weights &weights, Groups<COUNT> &into, SharedAddress, int, int k_tile,
+                             int group) {
         if (GROUPS == 1 && k_tile < end_tile) return;
         const int first = first_group(weights, k_tile) + group;
         const auto row = [&](int i) { return ApartRow{weights, rows[i % 2]}; };

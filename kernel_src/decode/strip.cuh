@@ -60,8 +60,19 @@ using RunScales = Vector<float, 2>; // by channel
 // These are read a step at a time: the registers of later steps may still be in a running wgmma's use.
 constexpr bool CODES_ARE_OPERANDS = X_BYTES == 1 && BITS == 8;
 
+// Where groups are not apart, they follow the strip's codes.
+struct TileReader {
+    DEVICE void start_groups(const qk_packed_weights &, int, int, Groups<GROUPS> &) {}
+
+    template <int COUNT>
+    DEVICE void fetch_groups(const qk_packed_weights &, Groups<COUNT> &into, SharedAddress codes_at, int channel, int,
+                             int group) {
+        into.read(codes_at + CODE_BYTES, channel, group);
+    }
+};
+
 // A lane's share of one strip, in registers, as it moves along K.
-struct Strip {
+struct Strip : Either<GROUPS_APART, ApartReader, TileReader> {
     static constexpr int GROUP_STEPS = TILE_STEPS / GROUPS;
     Codes codes;
     Groups<GROUPS> groups;
@@ -69,7 +80,6 @@ struct Strip {
     Groups<1> own_group;
     RowFactors row;
     NearSupers supers;
-    ApartReader apart;
     SharedAddress codes_at;
     int lane, channel;
     u32 opaque_zero; // a loop that hides its value from ptxas keeps the integer decoder's constants in registers
@@ -80,8 +90,7 @@ struct Strip {
         opaque_zero = 0;
         channel = lane_channel(strip, lane);
         row = row_factors(weights, channel);
-        if constexpr (GROUPS_APART) apart.start(weights, channel);
-        if constexpr (GROUPS_APART && GROUPS == 1) apart.read(weights, groups, smaller(k_tile, weights.k_tiles - 1), 0);
+        start_groups(weights, channel, k_tile, groups);
         if constexpr (TILE_GROUPS == 0) groups.read(weights.rows + (i64)strip * GROUP_BYTES, channel);
         else if constexpr (TWO_LEVEL) supers.read(weights, channel, first_group(weights, k_tile));
 #pragma unroll
@@ -91,8 +100,7 @@ struct Strip {
 
     template <int COUNT>
     DEVICE void read_groups(const qk_packed_weights &weights, Groups<COUNT> &into, int k_tile, int group) {
-        if constexpr (GROUPS_APART) apart.read(weights, into, k_tile, group);
-        else into.read(codes_at + CODE_BYTES, channel, group);
+        fetch_groups(weights, into, codes_at, channel, k_tile, group);
 #pragma unroll
         for (int i = 0; TWO_LEVEL && i < 2 * COUNT; i++)
             into.looked_up[i] = supers.scale(weights, scale_table_entry(into.scales[i]), i % 2,
