@@ -7,6 +7,9 @@ DEVICE constexpr u32 low_bits(int count) { return count >= 32 ? ~0U : (1U << cou
 // To the right where `distance` is negative.
 DEVICE constexpr u32 shift_left(u32 word, int distance) { return distance >= 0 ? word << distance : word >> -distance; }
 
+// The narrowest integer that holds a field.
+template <int WIDTH> using Holder = Either<(WIDTH > 16), u32, Either<(WIDTH > 8), u16, u8>>;
+
 template <class T> DEVICE T load(SharedAddress from) { return shared_load<T>(from); }
 template <class T> DEVICE T load(const char *from) { return global_load<T>(from); }
 
@@ -58,8 +61,7 @@ template <int BITS, int COUNT> struct Fields {
     // Reads the index-th COUNT fields of a longer stream. Those of 12 bits always lie within two bytes.
     DEVICE void read_part(SharedAddress stream, int index) {
         const SharedAddress from = stream + index * BITS * COUNT / 8;
-        if constexpr (BITS * COUNT == 2) words[0] = load<u8>(from) >> index % 4 * 2;
-        else if constexpr (BITS * COUNT == 8) words[0] = load<u8>(from);
+        if constexpr (BITS * COUNT == 8) words[0] = load<u8>(from);
         else if constexpr (BITS * COUNT == 12) words[0] = (load<u8>(from) | load<u8>(from + 1) << 8) >> index % 2 * 4;
         else read(from);
     }

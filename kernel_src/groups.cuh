@@ -23,7 +23,8 @@ template <int COUNT> struct Groups {
             zeros.read(from + ZEROS_AT + pair * StoredZeros::BYTES);
         } else {
             scales.read_part(from + pair * Scales::BYTES, group);
-            zeros.read_part(from + ZEROS_AT + pair * StoredZeros::BYTES, group);
+            // Integer zeros are taken from the whole tile's.
+            if constexpr (FLOAT_ZEROS) zeros.read_part(from + ZEROS_AT + pair * StoredZeros::BYTES, group);
         }
         supers.read(from + SUPERS_AT + pair * Supers::BYTES);
     }

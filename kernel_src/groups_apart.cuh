@@ -18,12 +18,16 @@ struct ApartRow {
     DEVICE u32 supers_at() const { return zeros_at() + stream_words(ZERO_WIDTH); }
     DEVICE u32 words() const { return supers_at() + (((u32)weights.k_tiles + 1) / 2 * SUPERS + 1) / 2; }
 
-    DEVICE u32 field(u32 stream_at, u32 i, int bits) const {
-        return read_bits<u32>(weights.rows + ((i64)index * words() + stream_at) * 4, (i64)i * bits, bits);
+    template <int WIDTH> DEVICE u32 field(u32 stream_at, u32 i) const {
+        const char *row = weights.rows + (u64)(u32)index * (words() * 4);
+        if constexpr (WIDTH == 0) return 0;
+        else if constexpr (WIDTH % 8 == 0) return global_load<Holder<WIDTH>>(row + (stream_at * 4 + i * (WIDTH / 8)));
+        else if constexpr (8 % WIDTH) return read_bits<u32>(row + (u64)stream_at * 4, (i64)i * WIDTH, WIDTH);
+        else return global_load<u8>(row + (stream_at * 4 + i * WIDTH / 8)) >> i * WIDTH % 8 & low_bits(WIDTH);
     }
-    DEVICE u32 scale(int group) const { return field(0, group, SCALE_BITS); }
-    DEVICE u32 zero(int group) const { return field(zeros_at(), group, ZERO_WIDTH); }
-    DEVICE u32 super(int k_tile, int which) const { return field(supers_at(), k_tile / 2 * SUPERS + which, 16); }
+    DEVICE u32 scale(int group) const { return field<SCALE_BITS>(0, group); }
+    DEVICE u32 zero(int group) const { return field<ZERO_WIDTH>(zeros_at(), group); }
+    DEVICE u32 super(int k_tile, int which) const { return field<16>(supers_at(), k_tile / 2 * SUPERS + which); }
 };
 
 // Channels of padding take the last one's.
@@ -34,25 +38,42 @@ DEVICE int apart_row_index(const qk_packed_weights &weights, int channel) {
 // Reads them for a lane's two channels, as it moves along K.
 struct ApartReader {
     int rows[2];
-    int end_tile; // of the group last read, where a tile has only one
+    int held, end_tile; // where a tile has one group: the last that was read, and where it ends
+
+    template <int COUNT>
+    DEVICE void read_from(const qk_packed_weights &weights, Groups<COUNT> &into, int k_tile, int first) const {
+        const auto row = [&](int i) { return ApartRow{weights, rows[i % 2]}; };
+        into.scales.fill([&](int i) { return row(i).scale(first + i / 2); });
+        into.zeros.fill([&](int i) { return row(i).zero(first + i / 2); });
+        into.supers.fill([&](int i) { return row(i).super(k_tile, i / 2); });
+    }
+
+    static DEVICE int group_tiles(const qk_packed_weights &weights) {
+        return (int)((u32)weights.group_size / QK_TILE_K);
+    }
 
     DEVICE void start_groups(const qk_packed_weights &weights, int channel, int k_tile, Groups<GROUPS> &into) {
         rows[0] = apart_row_index(weights, channel);
         rows[1] = apart_row_index(weights, channel + 1);
-        end_tile = 0;
-        if constexpr (GROUPS == 1) fetch_groups(weights, into, 0, channel, smaller(k_tile, weights.k_tiles - 1), 0);
+        if constexpr (GROUPS > 1) return;
+        const int existing = smaller(k_tile, weights.k_tiles - 1);
+        held = first_group(weights, existing);
+        end_tile = (held + 1) * group_tiles(weights);
+        read_from(weights, into, existing, held);
     }
 
     // `group` counts within the tile.
     template <int COUNT>
     DEVICE void fetch_groups(const qk_packed_weights &weights, Groups<COUNT> &into, SharedAddress, int, int k_tile,
                              int group) {
-        if (GROUPS == 1 && k_tile < end_tile) return;
-        const int first = first_group(weights, k_tile) + group;
-        const auto row = [&](int i) { return ApartRow{weights, rows[i % 2]}; };
-        end_tile = (first + 1) * (int)((u32)weights.group_size / QK_TILE_K);
-        into.scales.fill([&](int i) { return row(i).scale(first + i / 2); });
-        into.zeros.fill([&](int i) { return row(i).zero(first + i / 2); });
-        into.supers.fill([&](int i) { return row(i).super(k_tile, i / 2); });
+        if constexpr (GROUPS > 1) return read_from(weights, into, k_tile, k_tile * GROUPS + group);
+        if (k_tile < end_tile) return;
+            // Only the mma loop's teams skip tiles, and a division would cost more than their few trips.
+#pragma unroll 1
+        do {
+            held++;
+            end_tile += group_tiles(weights);
+        } while (k_tile >= end_tile);
+        read_from(weights, into, k_tile, held);
     }
 };

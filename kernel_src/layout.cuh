@@ -15,7 +15,7 @@
 #include "format.cuh"
 #include "ptx/streaming.cuh"
 
-constexpr int TILE_GROUPS = QK_TILE_GROUPS; // 0 for a whole row. A group that spans tiles is repeated in each.
+constexpr int TILE_GROUPS = QK_TILE_GROUPS; // 0 for a whole row. A group that spans tiles counts in each.
 constexpr int GROUPS = TILE_GROUPS > 0 ? TILE_GROUPS : 1;
 constexpr bool GROUPS_APART = QK_GROUPS_APART, GROUPS_IN_TILES = TILE_GROUPS > 0 && !GROUPS_APART;
 constexpr int PAIRS = QK_STRIP_N / 2;

@@ -21,7 +21,7 @@ DEVICE i64 ceil_div(i64 count, int unit) { return (count + unit - 1) / unit; }
 
 // Of an array whose elements take whole bytes.
 template <int WIDTH> DEVICE u32 load_field(const char *array, i64 index) {
-    using Element = Either<(WIDTH > 16), u32, Either<(WIDTH > 8), u16, u8>>;
+    using Element = Holder<WIDTH>;
     return global_load<Element>(array + index * (i64)sizeof(Element)) & low_bits(WIDTH);
 }
 

@@ -74,7 +74,7 @@ struct PackedWeight {
 };
 
 template <int WIDTH> DEVICE void store_field(char *array, i64 index, u32 bits) {
-    using Element = Either<(WIDTH > 16), u32, Either<(WIDTH > 8), u16, u8>>;
+    using Element = Holder<WIDTH>;
     if (array) global_store(array + index * (i64)sizeof(Element), (Element)bits);
 }
 

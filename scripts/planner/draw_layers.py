@@ -20,7 +20,8 @@ MIXTURES = [
 USUAL = ["uint4", "uint4-zeros", "uint4+bf16"]
 OTHERS = (
     "uint4-float-zeros uint4-act-order uint1 uint2 uint3 uint5 uint6 uint8 int8-channel e4m3-channel fp8-block mxfp4 "
-    "nvfp4 nf4 bnb-nf4 lut4 lut3 q4_0 q4_k q6_k q8_0 w8a8-int8 w8a8-e4m3 w8a8-block w4a8-channel w4a8-g128 w2a8"
+    "nvfp4 nf4 bnb-nf4 lut4 lut3 q4_0 q4_k q6_k q8_0 w8a8-int8 w8a8-e4m3 w8a8-block w4a8-channel w4a8-g128 w2a8 "
+    "uint2-g256 e5m2-channel mxfp8 mxfp6 lut8 lut2 lut1 q2_k q3_k iq4_xs q5_k w4a8-e4m3 w1a8"
 )
 OF_EXPERTS = ["uint4", "uint4+silu", "mxfp4+bf16", "fp8-block+silu"]
 # Of multiply-adds and of weights. Longer launches would take most of the time, and plans differ little there.
@@ -66,7 +67,7 @@ def any_layer(dice: random.Random) -> Layer:
 def is_wanted(layer: Layer) -> bool:
     weights = layer.n * layer.k
     small = weights * max(layer.m, 100) < MOST_WORK and weights * layer.experts < MOST_WEIGHTS
-    whole_blocks = layer.k % 256 == 0 or not layer.format.endswith("_k")
+    whole_blocks = layer.k % 256 == 0 or not layer.format.endswith(("_k", "_xs"))
     return small and whole_blocks and f"{layer.n}x{layer.k}" not in f"{WHOLE} {SHARDS}".split()
 
 

@@ -126,7 +126,7 @@ def spell(values: Tensor) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--hold-out", action="store_true", help="leave out a fifth of the shapes, and only report on those")
+    parser.add_argument("--hold-out", action="store_true", help="only report, on a fifth of the shapes left out")
     hold_out = parser.parse_args().hold_out
     torch.manual_seed(0)
     torch.set_num_threads(1)

@@ -42,7 +42,7 @@ static int registers_needed(const qk_problem *problem, const qk_tiling *tiling) 
     const qk_packing packing = qk_packing_of(problem);
     const int operands = 16 * packing.x_bytes, codes = (int)qk_max(INT64_C(2) * qk_type_bits(packing.code), 4);
     const int groups =
-        4 + packing.group_bytes / 16 + (packing.scale_type == QK_LUT8 ? 16 : 0) + (packing.groups_apart ? 8 : 0);
+        4 + packing.group_bytes / 16 + (packing.scale_type == QK_LUT8 ? 16 : 0) + (packing.groups_apart ? 20 : 0);
     const int token_scales = problem->x_scales == QK_X_SCALES_BLOCK
                                  ? tiling->tokens * 3 / 8 + (packing.tile_groups > 1 ? 8 : 0)
                              : packing.x_bytes == 1 ? 16
@@ -56,8 +56,9 @@ static int registers_needed(const qk_problem *problem, const qk_tiling *tiling) 
 
 /* With so many sums there is room only for the simpler decoders. The limits are where ptxas was seen to spill. */
 bool qk_tiling_fits_registers(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling) {
-    if (qk_uses_wgmma(tiling) || thread_sums(tiling) < 96) return true;
+    if (thread_sums(tiling) < 96) return true;
     const qk_packing packing = qk_packing_of(problem);
+    if (qk_uses_wgmma(tiling)) return !(packing.groups_apart && problem->experts && tiling->tokens > 192);
     if (packing.groups_apart) return false;
     const bool narrow = qk_type_bits(packing.code) <= 4;
     const bool emulated = problem->activation == QK_E4M3 && target->capability >= 90 && target->capability < 120;

@@ -111,6 +111,7 @@ qk_packing qk_packing_of(const qk_problem *problem) {
 
 qk_status qk_check_plain_order(const qk_problem *problem, const int32_t *g_idx) {
     const bool whole_row = problem->group_size == QK_WHOLE_ROW;
+    if (problem->scale_type == QK_TYPE_NONE) return QK_OK; /* no order could change a weight */
     for (int64_t k = 0; k < problem->k; k++) {
         const int64_t group = whole_row ? 0 : k / problem->group_size;
         if (g_idx[k] == group) continue;

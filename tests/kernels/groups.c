@@ -6,11 +6,15 @@
 #define FORMAT(weight_, group_size_, scale_type_, zeros_)                                                              \
     .weight = QK_##weight_, .group_size = (group_size_), .scale_type = QK_##scale_type_, .zeros = QK_ZEROS_##zeros_
 
+static bool is_apart(const qk_op_desc *desc) {
+    qk_problem problem;
+    OK(qk_problem_from_desc(desc, &problem));
+    return qk_packing_of(&problem).groups_apart;
+}
+
 static layer_case apart_case(const qk_format *format, int64_t n, int64_t k) {
     layer_case layer = case_of(format, n, k);
-    qk_problem problem;
-    OK(qk_problem_from_desc(&layer.desc, &problem));
-    assert_true(qk_packing_of(&problem).groups_apart);
+    assert_true(is_apart(&layer.desc));
     layer.tokens[0] = sized(11, 290);
     layer.trial.inputs.one_hot_every = 3;
     return layer;
@@ -44,18 +48,19 @@ TEST(groups_apart_of_every_kind) {
         {FORMAT(LUT1, 512, LUT8, NONE)}};
     for (int i = 0; i < (int)QK_COUNT_OF(formats); i++) {
         layer_case layer = apart_case(&formats[i], sized(142, 602), sized(1544, 4616));
-        if (!suite.large && suite.has_two_loops && i % 2 == is_last_backend()) layer.tokens[0] = 0;
         layer.tiling = 1 + i / 2;
         layer.unpack = is_last_backend();
-        if (layer.tokens[0] || layer.unpack) add_case(layer);
+        add_case(layer);
     }
     expect_cases();
 }
 
 TEST(zeros_of_one_bit) {
     for (int i = 0; i < 3; i++) {
-        const qk_format format = {FORMAT(UINT1, 16 << i, BF16, INT), .activation = i == 2 ? QK_INT8 : QK_F16};
+        const qk_type activations[] = {QK_BF16, QK_F16, QK_INT8};
+        const qk_format format = {FORMAT(UINT1, 16 << i, F16, INT), .activation = activations[i]};
         layer_case layer = case_of(&format, sized(40, 602), 392);
+        assert_false(is_apart(&layer.desc));
         layer.tokens[0] = sized(11, 290);
         layer.tiling = 1 + i;
         layer.unpack = is_last_backend();

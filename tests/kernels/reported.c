@@ -182,3 +182,14 @@ TEST(g_idx_must_agree_with_a_plain_order) {
         subject_close(&s);
     }
 }
+
+TEST(g_idx_means_nothing_without_scales) {
+    qk_op_desc desc = layer_desc(USUAL, 16, 256);
+    desc.scale_type = QK_TYPE_NONE;
+    subject s;
+    subject_open(&s, desc, QK_VALUES_EXACT, 0);
+    qk_source source = qk_layer_source(&s.layer);
+    source.g_idx = (const int32_t[256]){[128] = 1};
+    OK(qk_gpu_pack(&suite.gpu, s.op, &source, s.trial.packed.data));
+    subject_close(&s);
+}

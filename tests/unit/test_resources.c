@@ -72,7 +72,8 @@ static const qk_format formats[] = {
     {FORMAT(UINT3, 32, F16, NONE), X8(INT8, BLOCK), .output = QK_F32, .experts = 33},
     {FORMAT(UINT1, 32, F16, INT)},
     /* Their groups are apart from the tiles. */
-    {FORMAT(UINT2, 1024, F16, INT)},
+    {FORMAT(UINT3, 1024, F16, INT)},
+    {FORMAT(UINT2, 256, F16, INT), .experts = 8},
     {FORMAT(UINT4, 256, F32, FLOAT), .activation = QK_BF16, .gate = QK_GATE_SILU},
     {FORMAT(UINT4, 16, F32, FLOAT), .group_channels = 16},
     {FORMAT(UINT4, 128, F32, NONE), X8(E4M3, BLOCK), .group_channels = 128, .experts = 8},
