@@ -6,7 +6,7 @@
 // The groups of `group_channels` of the checkpoint's rows: streams of scales, zeros and supers, each of whole words.
 struct ApartRow {
     static constexpr int ZERO_WIDTH = ZEROS == Zeros::integers ? BITS : ZERO_BITS;
-    static constexpr int SUPERS = Supers::FIELDS / 2; // for each 256 of K
+    static constexpr int SUPERS = FLOAT_ZEROS ? 2 : 1; // for each 256 of K, under SUB_SCALES
     const qk_packed_weights &weights;
     int index;
 
@@ -16,7 +16,9 @@ struct ApartRow {
     }
     DEVICE u32 zeros_at() const { return stream_words(SCALE_BITS); }
     DEVICE u32 supers_at() const { return zeros_at() + stream_words(ZERO_WIDTH); }
-    DEVICE u32 words() const { return supers_at() + (((u32)weights.k_tiles + 1) / 2 * SUPERS + 1) / 2; }
+    DEVICE u32 words() const {
+        return supers_at() + (SUB_SCALES ? (((u32)weights.k_tiles + 1) / 2 * SUPERS + 1) / 2 : 0);
+    }
 
     template <int WIDTH> DEVICE u32 field(u32 stream_at, u32 i) const {
         const char *row = weights.rows + (u64)(u32)index * (words() * 4);
