@@ -94,7 +94,8 @@ static void bad_epilogue(void) {
     BAD(matmul, (a.residual = a.y, a.residual_stride = 80), QK_ERR_SIZE, "the residual is y");
     USE_VARIANT(desc.gate = QK_GATE_SILU);
     BAD(matmul, a.y_stride = 35, QK_ERR_SIZE, "y_stride is 35, less than a row's 36");
-    USE_VARIANT((desc.activation = QK_INT8, desc.scale_type = QK_TYPE_NONE, desc.output = QK_INT32));
+    USE_VARIANT((desc.activation = QK_INT8, desc.scale_type = QK_TYPE_NONE, desc.zeros = QK_ZEROS_NONE,
+                 desc.output = QK_INT32));
     BAD(matmul, a.bias = spare, QK_ERR_UNSUPPORTED, "int32");
     BAD(matmul, (a.bias = NULL, a.residual = spare), QK_ERR_UNSUPPORTED, "int32");
     BAD(matmul, (a.bias = NULL, a.scalar = 2), QK_ERR_UNSUPPORTED, "int32");
