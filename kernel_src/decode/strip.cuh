@@ -71,7 +71,8 @@ struct TileReader {
     }
 };
 
-// A lane's share of one strip, in registers, as it moves along K.
+// A lane's share of one strip, in registers, as it moves along K. The reader is a base because even an empty member
+// changes how ptxas allots registers.
 struct Strip : Either<GROUPS_APART, ApartReader, TileReader> {
     static constexpr int GROUP_STEPS = TILE_STEPS / GROUPS;
     Codes codes;

@@ -54,12 +54,18 @@ static int registers_needed(const qk_problem *problem, const qk_tiling *tiling) 
     return (int)qk_min(qk_round_up(needed + runs + 56, 8), 256);
 }
 
+/* Each strip holds the addresses of its groups. */
+static bool fits_with_groups_apart(const qk_problem *problem, const qk_tiling *tiling) {
+    if (qk_uses_wgmma(tiling)) return !problem->experts || tiling->tokens <= 192;
+    if (problem->x_scales == QK_X_SCALES_BLOCK && tiling->tokens == 32) return tiling->strips == 1;
+    return thread_sums(tiling) < 96;
+}
+
 /* With so many sums there is room only for the simpler decoders. The limits are where ptxas was seen to spill. */
 bool qk_tiling_fits_registers(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling) {
-    if (thread_sums(tiling) < 96) return true;
     const qk_packing packing = qk_packing_of(problem);
-    if (qk_uses_wgmma(tiling)) return !(packing.groups_apart && problem->experts && tiling->tokens > 192);
-    if (packing.groups_apart) return false;
+    if (packing.groups_apart) return fits_with_groups_apart(problem, tiling);
+    if (qk_uses_wgmma(tiling) || thread_sums(tiling) < 96) return true;
     const bool narrow = qk_type_bits(packing.code) <= 4;
     const bool emulated = problem->activation == QK_E4M3 && target->capability >= 90 && target->capability < 120;
     if (tiling->scale_on_sums) return packing.tile_groups < 4 && !emulated;

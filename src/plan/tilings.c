@@ -89,8 +89,6 @@ static void shrink_mma_tiling(const qk_problem *problem, const qk_target *target
     if (tiling->n_warps == 4 && tiling->tokens <= 64 &&
         (2 * qk_stage_bytes(problem, tiling) > room || !qk_tiling_fits_registers(problem, target, tiling)))
         tiling->strips = 1;
-    if (tiling->tokens == 32 && problem->x_scales == QK_X_SCALES_BLOCK && qk_packing_of(problem).groups_apart)
-        tiling->strips = 1;
     tiling->stages = (int)qk_max(1, qk_min(tiling->stages, room / qk_stage_bytes(problem, tiling)));
 }
 
