@@ -7,14 +7,25 @@
 
 static qk_context *context;
 
-static bool is_compact(const qk_format *format) {
+static size_t size_of_an_op(const qk_problem *problem) {
+    qk_op *op = NULL;
+    OK(qk_op_create(context, problem, &op));
+    const size_t size = qk_packed_size(op);
+    qk_op_destroy(op);
+    return size;
+}
+
+/* For thousands of formats, whose ops would be slow to plan. */
+static size_t size_of_a_packing(const qk_problem *problem) { return (size_t)qk_packing_of(problem).bytes; }
+
+static bool is_compact(const qk_format *format, size_t (*packed_size)(const qk_problem *)) {
     for (int layer = 0; layer < QK_MODEL_LAYERS; layer++) {
         const qk_op_desc desc = qk_format_desc(format, qk_llama3_8b[layer][0], qk_llama3_8b[layer][1]);
         qk_problem problem;
         qk_source_sizes sizes;
         OK(qk_problem_from_desc(&desc, &problem));
         OK(qk_source_sizes_of(&problem, format->layout, &sizes));
-        const double ratio = (double)qk_packing_of(&problem).bytes / (double)qk_checkpoint_bytes(&problem, &sizes);
+        const double ratio = (double)packed_size(&problem) / (double)qk_checkpoint_bytes(&problem, &sizes);
         if (ratio <= 1.05) continue;
         char flags[QK_FLAGS_TEXT_BYTES];
         qk_flags_of(&problem, format->layout, flags);
@@ -26,8 +37,9 @@ static bool is_compact(const qk_format *format) {
 
 static TEST(packed_weights_are_hardly_larger_than_checkpoints) {
     int large = 0;
-    for (int i = 0; qk_family(i); i++) large += !is_compact(qk_family(i));
-    for (const qk_format *format = qk_named_formats; format->name; format++) large += !is_compact(format);
+    for (int i = 0; qk_family(i); i++) large += !is_compact(qk_family(i), size_of_an_op);
+    for (const qk_format *format = qk_named_formats; format->name; format++)
+        large += !is_compact(format, size_of_an_op);
     assert_int_equal(large, 0);
 }
 
@@ -69,7 +81,7 @@ static TEST(no_combination_packs_much_larger) {
         qk_problem problem;
         if (qk_problem_from_desc(&desc, &problem) != QK_OK) continue;
         valid++;
-        large += !is_compact(&format);
+        large += !is_compact(&format, size_of_a_packing);
     }
     assert_true(valid > 10000);
     assert_int_equal(large, 0);
