@@ -22,6 +22,10 @@ typedef struct qk_format {
     int64_t experts;
 } qk_format;
 
+/* The start of an initialiser, as in {QK_FORMAT(UINT4, 128, F16, INT)}. */
+#define QK_FORMAT(weight_, group_size_, scale_type_, zeros_)                                                           \
+    .weight = QK_##weight_, .group_size = (group_size_), .scale_type = QK_##scale_type_, .zeros = QK_ZEROS_##zeros_
+
 qk_op_desc qk_format_desc(const qk_format *format, int64_t n, int64_t k);
 
 /* The list ends with a NULL name. */

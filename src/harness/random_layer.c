@@ -91,7 +91,7 @@ static void make_group(const making *work, qk_random *random, int64_t row, int64
     const double scale = work->exact ? qk_random_sign(random) * 0x1p-7 * exact_factor(work, random, 3)
                                      : around(random, work->usual_scale);
     put(work, QK_FIELD_SCALE, row, group, scale);
-    if (work->problem->zeros < QK_ZEROS_FLOAT) return;
+    if (!qk_has_float_zeros(work->problem)) return;
     put(work, QK_FIELD_ZERO, row, group,
         random_zero(work, random) * (work->problem->zeros == QK_ZEROS_OFFSET ? scale : 1));
 }

@@ -44,8 +44,7 @@ static double growth_of_sums(const qk_problem *problem) {
 
 static bool may_round_weights(const qk_problem *problem) {
     if (qk_has_8_bit_x(problem) || problem->scale_type == QK_TYPE_NONE) return false;
-    return problem->group_size != QK_WHOLE_ROW || problem->zeros >= QK_ZEROS_FLOAT ||
-           problem->flags & QK_OP_F16_ACCUMULATE;
+    return problem->group_size != QK_WHOLE_ROW || qk_has_float_zeros(problem) || problem->flags & QK_OP_F16_ACCUMULATE;
 }
 
 static bool lifts_scales(const qk_problem *problem) {
@@ -80,7 +79,7 @@ static double weight_error(const qk_problem *problem, rounding operand, const qk
     const bool scale_fits = problem->scale_type == problem->activation || problem->scale_type == QK_E4M3;
     const double in_scale = scale_fits ? 0 : lost(operand, scale);
     const double in_offset =
-        problem->zeros < QK_ZEROS_FLOAT ? 0 : lost(operand, fabs(of->offset)) + 0x1p-22 * fabs(of->offset);
+        !qk_has_float_zeros(problem) ? 0 : lost(operand, fabs(of->offset)) + 0x1p-22 * fabs(of->offset);
     const double in_operands = in_value * (scale + in_scale) + value * in_scale + in_offset;
     return in_operands + lost(operand, fabs(of->value * of->scale + of->offset) + in_operands);
 }

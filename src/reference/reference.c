@@ -113,7 +113,7 @@ static void open_row(row_reader *read) {
 
 /* With zeros that are floats or offsets, the kernels take half of the range from unsigned codes. */
 static qk_factors factors_of(const row_reader *read, double code, const group_values *group, double global) {
-    if (read->problem->zeros < QK_ZEROS_FLOAT)
+    if (!qk_has_float_zeros(read->problem))
         return (qk_factors){code - group->zero, group->scale, 0, global, read->largest_value};
     const double centre = qk_type_is_unsigned(read->problem->weight) ? 1 << (read->views[QK_FIELD_CODE].bits - 1) : 0;
     return (qk_factors){code - centre, group->scale, (centre - group->zero) * group->scale - group->offset, global,

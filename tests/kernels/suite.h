@@ -35,6 +35,7 @@ typedef struct suite_state {
 extern suite_state suite;
 
 static inline int64_t sized(int64_t small, int64_t large) { return suite.large ? large : small; }
+static inline bool is_thorough(void) { return suite.large || suite.long_run; }
 
 /* ---- Formats that meet every tiling. Each kernel takes time to compile, so they are few; cases.h has the rest. ----
  */

@@ -5,8 +5,6 @@
 #include "plan/pace.h"
 #include "runtime/op.h"
 
-static bool is_thorough(void) { return suite.large || suite.long_run; }
-
 static layer_case named_case(const char *name, qk_type activation, int64_t n, int64_t k) {
     qk_format format = *qk_find_format(qk_named_formats, name);
     if (format.weight == QK_NF4) format.weight = QK_LUT4; /* the same kernels, with a table that can be exact */
