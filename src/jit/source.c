@@ -94,6 +94,7 @@ static void list_wgmma_heights(qk_text *text, int lowest, int tokens) {
 }
 
 static const char *describe_matmul(preamble *out, const qk_problem *problem, const qk_tiling *tiling) {
+    const qk_packing packing = qk_packing_of(problem);
     const bool wgmma = qk_uses_wgmma(tiling);
     add_to_name(out, wgmma ? "qk_wgmma" : "qk_mma");
     describe_decoder(out, problem);
@@ -107,8 +108,8 @@ static const char *describe_matmul(preamble *out, const qk_problem *problem, con
     define_named(out, "STRIPS", "strips", tiling->strips);
     define_named(out, "N_WARPS", "warps", tiling->n_warps);
     define_flag(out, "SCALE_ON_SUMS", "sums", tiling->scale_on_sums);
-    define(out, "STEP_TILES", qk_step_tiles(problem, tiling));
-    if (qk_step_tiles(problem, tiling) > 1) add_to_name(out, "_double");
+    define(out, "STEP_TILES", qk_step_tiles(problem, &packing, tiling));
+    if (qk_step_tiles(problem, &packing, tiling) > 1) add_to_name(out, "_double");
     if (wgmma) {
         define(out, "PERSISTENT", qk_tiling_is_persistent(problem, tiling));
         define(out, "TEAMS", qk_tiling_has_teams(tiling));
@@ -180,8 +181,9 @@ qk_status qk_kernel_source(const qk_kernel_spec *spec, const qk_target *target, 
     char body[64];
     (void)snprintf(body, sizeof body, "#include \"%s\"\n", describe(&out, spec));
     if (spec->kind == QK_KERNEL_MATMUL) {
-        const int resident = qk_tiling_resident_blocks(&spec->problem, target, &spec->tiling);
-        const int most_teams = qk_tiling_most_teams(&spec->problem, target, &spec->tiling);
+        const qk_packing packing = qk_packing_of(&spec->problem);
+        const int resident = qk_tiling_resident_blocks(&spec->problem, &packing, target, &spec->tiling);
+        const int most_teams = qk_tiling_most_teams(&spec->problem, &packing, target, &spec->tiling);
         define(&out, "THREADS", qk_tiling_threads(&spec->tiling) * most_teams);
         define(&out, "RESIDENT_BLOCKS", resident / most_teams);
         define(&out, "TURNS", qk_tiling_takes_turns(&spec->problem, target, &spec->tiling));

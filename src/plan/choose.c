@@ -21,14 +21,15 @@ static int room_for_gather(const qk_problem *problem, const qk_target *target, c
 }
 
 /* The deepest ring with which `resident` blocks share an SM. */
-static int stages_for(const qk_problem *problem, const qk_target *target, qk_plan plan, int resident) {
+static int stages_for(const qk_problem *problem, const qk_packing *packing, const qk_target *target, qk_plan plan,
+                      int resident) {
     plan.stages = 0;
     const int all =
         target->shared_bytes + QK_BLOCK_RESERVED_BYTES - room_for_gather(problem, target, &plan.tiling, resident);
     const int budget = all / resident - QK_BLOCK_RESERVED_BYTES;
-    const int fixed = qk_shared_bytes(problem, &plan); /* with no stages */
+    const int fixed = qk_shared_bytes(problem, packing, &plan); /* with no stages */
     plan.stages = 1;
-    return (int)qk_min((budget - fixed) / (qk_shared_bytes(problem, &plan) - fixed), QK_MAX_STAGES);
+    return (int)qk_min((budget - fixed) / (qk_shared_bytes(problem, packing, &plan) - fixed), QK_MAX_STAGES);
 }
 
 /* The same for every M and every card, so that K is always cut at the same places. */
@@ -41,10 +42,12 @@ static int invariant_split(const qk_problem *problem) {
 /* Appends the plan with each depth of ring that is valid and fills an SM. */
 static int add_depths(const qk_problem *problem, const qk_target *target, int64_t m, qk_plan plan, qk_plan *plans,
                       int count) {
+    const qk_packing packing = qk_packing_of(problem);
     const bool wgmma = qk_uses_wgmma(&plan.tiling);
-    const int most_resident = wgmma ? qk_tiling_resident_blocks(problem, target, &plan.tiling) / plan.teams : 1;
+    const int most_resident =
+        wgmma ? qk_tiling_resident_blocks(problem, &packing, target, &plan.tiling) / plan.teams : 1;
     for (int resident = 1; resident <= most_resident; resident++) {
-        const int stages = wgmma ? stages_for(problem, target, plan, resident) : plan.tiling.stages;
+        const int stages = wgmma ? stages_for(problem, &packing, target, plan, resident) : plan.tiling.stages;
         if (stages == plan.stages) continue;
         plan.stages = stages;
         if (!qk_plan_fault(problem, target, &plan, m)) plans[count++] = plan;

@@ -18,7 +18,7 @@ static double decoding_effort(const qk_problem *problem, const qk_packing *packi
     if (packing->x_bytes == 2 && packing->tile_groups && !tiling->scale_on_sums) each += 1;
     const double for_sums = tiling->scale_on_sums ? (double)qk_max(packing->tile_groups, 1) * tiling->tokens / 2 : 0;
     const double for_scales = packing->group_bytes / 8.0 + (packing->scale_type == QK_LUT8 ? 50 : 0);
-    const double for_the_ring = qk_step_tiles(problem, tiling) > 1 ? 16 : 30;
+    const double for_the_ring = qk_step_tiles(problem, packing, tiling) > 1 ? 16 : 30;
     return (for_the_ring + registers * each + for_sums + for_scales) / 138;
 }
 
@@ -84,7 +84,7 @@ qk_demand qk_demand_of(const qk_problem *problem, const qk_target *target, int s
     const qk_packing packing = qk_packing_of(problem);
     const workload work = workload_of(problem, tiling, m);
     const int strips = qk_tiling_strips(tiling), teams = tiling->k_warps * plan->teams;
-    const int step_tiles = qk_step_tiles(problem, tiling);
+    const int step_tiles = qk_step_tiles(problem, &packing, tiling);
     const int64_t steps = qk_ceil_div(qk_ceil_div(packing.k_tiles / step_tiles, plan->split), teams);
     qk_demand demand = {.loop = loop_of(tiling),
                         .sms = sm_count,
@@ -108,9 +108,10 @@ qk_demand qk_demand_of(const qk_problem *problem, const qk_target *target, int s
                         .double_steps = step_tiles > 1,
                         .scales_sums = tiling->scale_on_sums,
                         .narrow_x = packing.x_bytes == 1};
-    spread_blocks(sm_count, qk_sm_places(problem, target, plan), qk_uses_wgmma(tiling) ? plan->split : 1, &demand);
+    spread_blocks(sm_count, qk_sm_places(problem, &packing, target, plan), qk_uses_wgmma(tiling) ? plan->split : 1,
+                  &demand);
     demand.early = target->has_overlap && !problem->experts ? demand.room : 0;
-    const int64_t left = target->shared_bytes - qk_shared_bytes(problem, plan) - QK_BLOCK_RESERVED_BYTES;
+    const int64_t left = target->shared_bytes - qk_shared_bytes(problem, &packing, plan) - QK_BLOCK_RESERVED_BYTES;
     demand.shuts_out_gather = demand.gathered && demand.places == 1 && left < qk_gather_shared_bytes(problem);
     return demand;
 }

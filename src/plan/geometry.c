@@ -2,7 +2,6 @@
 
 #include "base/integers.h"
 #include "base/numbers.h"
-#include "problem/packed.h"
 
 #include <inttypes.h>
 
@@ -38,19 +37,18 @@ int qk_tiling_threads(const qk_tiling *tiling) {
     return (tiling->n_warps + (qk_tiling_borrows_registers(tiling) ? 4 : 1)) * WARP;
 }
 
-static int registers_needed(const qk_problem *problem, const qk_tiling *tiling) {
-    const qk_packing packing = qk_packing_of(problem);
-    const int operands = 16 * packing.x_bytes, codes = (int)qk_max(INT64_C(2) * qk_type_bits(packing.code), 4);
+static int registers_needed(const qk_problem *problem, const qk_packing *packing, const qk_tiling *tiling) {
+    const int operands = 16 * packing->x_bytes, codes = (int)qk_max(INT64_C(2) * qk_type_bits(packing->code), 4);
     const int groups =
-        4 + packing.group_bytes / 16 + (packing.scale_type == QK_LUT8 ? 16 : 0) + (packing.groups_apart ? 20 : 0);
+        4 + packing->group_bytes / 16 + (packing->scale_type == QK_LUT8 ? 16 : 0) + (packing->groups_apart ? 20 : 0);
     const int token_scales = problem->x_scales == QK_X_SCALES_BLOCK
-                                 ? tiling->tokens * 3 / 8 + (packing.tile_groups > 1 ? 8 : 0)
-                             : packing.x_bytes == 1 ? 16
-                                                    : 0;
+                                 ? tiling->tokens * 3 / 8 + (packing->tile_groups > 1 ? 8 : 0)
+                             : packing->x_bytes == 1 ? 16
+                                                     : 0;
     const int needed = thread_sums(tiling) + tiling->strips * (operands + codes + groups) + token_scales;
     if (qk_uses_wgmma(tiling)) return (int)qk_round_up(needed + 16, 8);
     /* ptxas overlaps a tile's runs of products, and each holds its scales. */
-    const int runs = tiling->scale_on_sums && packing.tile_groups > 1 ? 8 * packing.tile_groups : 0;
+    const int runs = tiling->scale_on_sums && packing->tile_groups > 1 ? 8 * packing->tile_groups : 0;
     return (int)qk_min(qk_round_up(needed + runs + 56, 8), 256);
 }
 
@@ -74,15 +72,18 @@ bool qk_tiling_fits_registers(const qk_problem *problem, const qk_target *target
            !(problem->flags & QK_OP_F16_ACCUMULATE) && !(tight && problem->zeros == QK_ZEROS_INT);
 }
 
-int qk_tiling_resident_blocks(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling) {
+int qk_tiling_resident_blocks(const qk_problem *problem, const qk_packing *packing, const qk_target *target,
+                              const qk_tiling *tiling) {
     /* Each of an SM's four schedulers has 512 registers a lane. */
-    const int warps = (int)qk_min(512 / registers_needed(problem, tiling) * INT64_C(4), target->sm_threads / WARP);
+    const int warps =
+        (int)qk_min(512 / registers_needed(problem, packing, tiling) * INT64_C(4), target->sm_threads / WARP);
     return (int)qk_min(qk_max(warps * WARP / qk_tiling_threads(tiling), 1),
                        qk_uses_wgmma(tiling) ? QK_MOST_WGMMA_RESIDENT : 16);
 }
 
-int qk_tiling_most_teams(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling) {
-    return qk_tiling_has_teams(tiling) ? qk_tiling_resident_blocks(problem, target, tiling) : 1;
+int qk_tiling_most_teams(const qk_problem *problem, const qk_packing *packing, const qk_target *target,
+                         const qk_tiling *tiling) {
+    return qk_tiling_has_teams(tiling) ? qk_tiling_resident_blocks(problem, packing, target, tiling) : 1;
 }
 
 bool qk_tiling_parts_in_ring(const qk_tiling *tiling) { return block_fragments(tiling) > 16; }
@@ -100,39 +101,38 @@ bool qk_may_scale_sums(const qk_problem *problem) {
     return groups >= 1 && groups <= 4 && problem->zeros <= QK_ZEROS_INT && !(problem->flags & QK_OP_F16_ACCUMULATE);
 }
 
-int qk_table_bytes(const qk_problem *problem) {
-    const int entries = qk_packing_of(problem).table_entries;
+int qk_table_bytes(const qk_problem *problem, const qk_packing *packing) {
+    const int entries = packing->table_entries;
     const int scale_table = problem->scale_type == QK_LUT8 ? 1024 : 0;
     return (int)qk_round_up(entries * (entries > WARP ? WARP * INT64_C(4) : 4), 1024) + scale_table;
 }
 
 /* The lowest tiles are bound by instruction issue, and two in a step halve what barriers and copies take of that. Wider
  * codes or a table would leave the ring too few stages. */
-int qk_step_tiles(const qk_problem *problem, const qk_tiling *tiling) {
+int qk_step_tiles(const qk_problem *problem, const qk_packing *packing, const qk_tiling *tiling) {
     const bool lowest = qk_uses_wgmma(tiling) && tiling->tokens <= 16 && tiling->strips == 1;
     if (!lowest || !tiling->scale_on_sums || problem->experts) return 1;
-    const qk_packing packing = qk_packing_of(problem);
-    const bool small = qk_type_bits(packing.code) <= 4 && packing.table_entries == 0 && packing.x_bytes == 2;
-    return small && packing.tile_groups == 1 && packing.k % (2 * QK_TILE_K) == 0 ? 2 : 1;
+    const bool small = qk_type_bits(packing->code) <= 4 && packing->table_entries == 0 && packing->x_bytes == 2;
+    return small && packing->tile_groups == 1 && packing->k % (2 * QK_TILE_K) == 0 ? 2 : 1;
 }
 
-int qk_k_steps(const qk_problem *problem, const qk_tiling *tiling) {
-    return qk_packing_of(problem).k_tiles / qk_step_tiles(problem, tiling);
+int qk_k_steps(const qk_problem *problem, const qk_packing *packing, const qk_tiling *tiling) {
+    return packing->k_tiles / qk_step_tiles(problem, packing, tiling);
 }
 
-int qk_stage_bytes(const qk_problem *problem, const qk_tiling *tiling) {
-    const qk_packing packing = qk_packing_of(problem);
-    return tiling->k_warps * qk_step_tiles(problem, tiling) *
-           (tiling->tokens * QK_TILE_K * packing.x_bytes + qk_tiling_strips(tiling) * packing.strip_bytes);
+int qk_stage_bytes(const qk_problem *problem, const qk_packing *packing, const qk_tiling *tiling) {
+    return tiling->k_warps * qk_step_tiles(problem, packing, tiling) *
+           (tiling->tokens * QK_TILE_K * packing->x_bytes + qk_tiling_strips(tiling) * packing->strip_bytes);
 }
 
 static int64_t cluster_parts_bytes(const qk_plan *plan) {
     return plan->split > 1 ? qk_round_up(block_fragments(&plan->tiling), plan->split) * FRAGMENT_BYTES : 0;
 }
 
-int qk_shared_bytes(const qk_problem *problem, const qk_plan *plan) {
+int qk_shared_bytes(const qk_problem *problem, const qk_packing *packing, const qk_plan *plan) {
     const qk_tiling *tiling = &plan->tiling;
-    const int ring = qk_table_bytes(problem) + plan->teams * plan->stages * qk_stage_bytes(problem, tiling);
+    const int ring =
+        qk_table_bytes(problem, packing) + plan->teams * plan->stages * qk_stage_bytes(problem, packing, tiling);
     if (!qk_uses_wgmma(tiling)) {
         const int parts = tiling->k_warps > 1 ? tiling->k_warps * block_fragments(tiling) * FRAGMENT_BYTES : 0;
         return (int)qk_max(ring, parts);
@@ -145,10 +145,10 @@ int qk_shared_bytes(const qk_problem *problem, const qk_plan *plan) {
            (qk_tiling_parts_in_ring(tiling) ? 0 : (int)cluster_parts_bytes(plan));
 }
 
-int qk_sm_places(const qk_problem *problem, const qk_target *target, const qk_plan *plan) {
-    const int room =
-        (target->shared_bytes + QK_BLOCK_RESERVED_BYTES) / (qk_shared_bytes(problem, plan) + QK_BLOCK_RESERVED_BYTES);
-    return (int)qk_min(qk_tiling_resident_blocks(problem, target, &plan->tiling) / plan->teams, room);
+int qk_sm_places(const qk_problem *problem, const qk_packing *packing, const qk_target *target, const qk_plan *plan) {
+    const int room = (target->shared_bytes + QK_BLOCK_RESERVED_BYTES) /
+                     (qk_shared_bytes(problem, packing, plan) + QK_BLOCK_RESERVED_BYTES);
+    return (int)qk_min(qk_tiling_resident_blocks(problem, packing, target, &plan->tiling) / plan->teams, room);
 }
 
 int64_t qk_block_columns(const qk_problem *problem, const qk_tiling *tiling) {
@@ -166,8 +166,10 @@ int64_t qk_block_count(const qk_problem *problem, const qk_plan *plan, int64_t m
 
 /* An SM holds just one such block, so nothing else would hide its start. Each expert would need its own table. */
 bool qk_tiling_is_persistent(const qk_problem *problem, const qk_tiling *tiling) {
-    return qk_uses_wgmma(tiling) && tiling->tokens * qk_tiling_strips(tiling) >= 1024 &&
-           !(problem->experts && qk_table_bytes(problem));
+    if (!qk_uses_wgmma(tiling) || tiling->tokens * qk_tiling_strips(tiling) < 1024) return false;
+    if (!problem->experts) return true;
+    const qk_packing packing = qk_packing_of(problem);
+    return !qk_table_bytes(problem, &packing);
 }
 
 /* Each of two warpgroups' outputs must fit in half a stage of x. Without a gate, stores are whole sectors, and couriers
@@ -179,9 +181,10 @@ bool qk_tiling_has_couriers(const qk_problem *problem, const qk_tiling *tiling) 
 
 /* The two are then in different stages, so a ring of only two would have none to fill. */
 bool qk_tiling_takes_turns(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling) {
+    const qk_packing packing = qk_packing_of(problem);
     const qk_plan three_stages = {*tiling, 1, 3, 1};
     return qk_uses_wgmma(tiling) && tiling->n_warps == 8 && tiling->tokens >= QK_LEAST_TURN_TOKENS &&
-           !qk_has_8_bit_x(problem) && qk_shared_bytes(problem, &three_stages) <= target->shared_bytes;
+           !qk_has_8_bit_x(problem) && qk_shared_bytes(problem, &packing, &three_stages) <= target->shared_bytes;
 }
 
 /* Below 64 tokens decoding takes longer than the products. ptxas serialises integer wgmmas of several heights. */
@@ -279,15 +282,18 @@ const char *qk_plan_fault(const qk_problem *problem, const qk_target *target, co
     const qk_tiling *tiling = &plan->tiling;
     const char *fault = tiling_fault(problem, tiling);
     if (fault) return fault;
-    const int most_teams = qk_tiling_most_teams(problem, target, tiling);
+    const qk_packing packing = qk_packing_of(problem);
+    const int most_teams = qk_tiling_most_teams(problem, &packing, target, tiling);
     if (plan->teams < 1 || plan->teams > most_teams) return "the tiling has no room for that many k_warps";
-    if (plan->split < 1 || plan->split > QK_MAX_SPLIT || plan->split * plan->teams > qk_k_steps(problem, tiling))
+    if (plan->split < 1 || plan->split > QK_MAX_SPLIT ||
+        plan->split * plan->teams > qk_k_steps(problem, &packing, tiling))
         return "split must be from 1 to 8, with a step of K for each part";
     if (plan->stages < 2 || plan->stages > QK_MAX_STAGES) return "stages must be from 2 to 16";
     if (!qk_uses_wgmma(tiling) && plan->stages != tiling->stages) return "stages must be the tiling's";
-    if (qk_shared_bytes(problem, plan) > target->shared_bytes) return "the target has too little shared memory";
+    if (qk_shared_bytes(problem, &packing, plan) > target->shared_bytes)
+        return "the target has too little shared memory";
     if (qk_uses_wgmma(tiling) && qk_tiling_parts_in_ring(tiling) &&
-        cluster_parts_bytes(plan) > (int64_t)plan->stages * qk_stage_bytes(problem, tiling))
+        cluster_parts_bytes(plan) > (int64_t)plan->stages * qk_stage_bytes(problem, &packing, tiling))
         return "the ring is too small to hold the cluster's sums";
     const int64_t most_m =
         qk_bucket_of(problem, m) == QK_BUCKETS - 1 ? QK_MAX_EXTENT : m; /* the last bucket has no top */

@@ -1,9 +1,11 @@
-/* What a plan asks of the hardware. These sizes mirror the shared-memory layouts in kernel_src. */
+/* What a plan asks of the hardware. These sizes mirror the shared-memory layouts in kernel_src. What every launch
+ * needs takes the problem's packing too, as working that out again would cost more than the rest. */
 #ifndef QK_PLAN_GEOMETRY_H
 #define QK_PLAN_GEOMETRY_H
 
 #include "kernel_src/arguments.h"
 #include "plan/plan.h"
+#include "problem/packed.h"
 
 enum { QK_MAX_STAGES = 16, QK_MOST_WGMMA_RESIDENT = 6, QK_BLOCK_RESERVED_BYTES = 1024 };
 
@@ -20,9 +22,11 @@ int qk_tiling_threads(const qk_tiling *tiling);
 /* False where the compiler would have to spill. */
 bool qk_tiling_fits_registers(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling);
 /* Blocks of one team that an SM's registers and threads must have room for; the compiler is held to it. */
-int qk_tiling_resident_blocks(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling);
+int qk_tiling_resident_blocks(const qk_problem *problem, const qk_packing *packing, const qk_target *target,
+                              const qk_tiling *tiling);
 /* What an SM has room for may all be teams of one block. */
-int qk_tiling_most_teams(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling);
+int qk_tiling_most_teams(const qk_problem *problem, const qk_packing *packing, const qk_target *target,
+                         const qk_tiling *tiling);
 /* Whether a cluster's partial sums overwrite the ring, rather than have memory of their own. */
 bool qk_tiling_parts_in_ring(const qk_tiling *tiling);
 
@@ -31,15 +35,15 @@ bool qk_must_scale_sums(const qk_problem *problem);
 bool qk_may_scale_sums(const qk_problem *problem);
 
 /* Tiles of K in a stage of the ring, and the stages that all of K fills. */
-int qk_step_tiles(const qk_problem *problem, const qk_tiling *tiling);
-int qk_k_steps(const qk_problem *problem, const qk_tiling *tiling);
+int qk_step_tiles(const qk_problem *problem, const qk_packing *packing, const qk_tiling *tiling);
+int qk_k_steps(const qk_problem *problem, const qk_packing *packing, const qk_tiling *tiling);
 
-int qk_table_bytes(const qk_problem *problem);
-int qk_stage_bytes(const qk_problem *problem, const qk_tiling *tiling);
-int qk_shared_bytes(const qk_problem *problem, const qk_plan *plan);
+int qk_table_bytes(const qk_problem *problem, const qk_packing *packing);
+int qk_stage_bytes(const qk_problem *problem, const qk_packing *packing, const qk_tiling *tiling);
+int qk_shared_bytes(const qk_problem *problem, const qk_packing *packing, const qk_plan *plan);
 
 /* Blocks that one SM holds at once. */
-int qk_sm_places(const qk_problem *problem, const qk_target *target, const qk_plan *plan);
+int qk_sm_places(const qk_problem *problem, const qk_packing *packing, const qk_target *target, const qk_plan *plan);
 
 /* Blocks along N, along M, and in all. With experts, that is the most that any routing needs. */
 int64_t qk_block_columns(const qk_problem *problem, const qk_tiling *tiling);

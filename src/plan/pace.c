@@ -44,8 +44,8 @@ static int stages_alone(const qk_plan *plan, int step_tiles, int64_t wave_tile_b
 qk_pace qk_pace_of(const qk_problem *problem, const qk_packing *packing, const qk_target *target, const qk_plan *plan,
                    int64_t blocks, int sm_count, bool overlap) {
     const qk_tiling *tiling = &plan->tiling;
-    const int places = qk_sm_places(problem, target, plan), wave = places * sm_count;
-    const int step_tiles = qk_step_tiles(problem, tiling);
+    const int places = qk_sm_places(problem, packing, target, plan), wave = places * sm_count;
+    const int step_tiles = qk_step_tiles(problem, packing, tiling);
     const int early = early_tiles(problem, plan, step_tiles, places, blocks > wave) / step_tiles;
     /* A next kernel that starts before three quarters crowds its blocks onto the SMs that happen to be free. */
     qk_pace pace = {.stages = plan->stages,

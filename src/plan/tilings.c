@@ -70,26 +70,28 @@ static bool gains_from_scaling_sums(const qk_problem *problem, const qk_tiling *
 /* A large table leaves room for two blocks only if their rings are short, and else more warps must share it: as teams
  * where the op can have those. */
 static void make_room_for_table(const qk_problem *problem, qk_tiling *tiling) {
-    if (qk_table_bytes(problem) <= 16 << 10 || tiling->tokens > 16) return;
+    const qk_packing packing = qk_packing_of(problem);
+    if (qk_table_bytes(problem, &packing) <= 16 << 10 || tiling->tokens > 16) return;
     const bool has_teams = !problem->experts && !(problem->flags & QK_OP_BATCH_INVARIANT);
     if (qk_uses_wgmma(tiling)) tiling->n_warps = has_teams ? tiling->n_warps : 8;
     else if (tiling->k_warps > 1 && tiling->tokens == 8) tiling->stages = 2;
 }
 
 static void shrink_mma_tiling(const qk_problem *problem, const qk_target *target, qk_tiling *tiling) {
-    const int room = target->shared_bytes - qk_table_bytes(problem);
+    const qk_packing packing = qk_packing_of(problem);
+    const int room = target->shared_bytes - qk_table_bytes(problem, &packing);
     if (problem->flags & QK_OP_BATCH_INVARIANT) tiling->k_warps = 1;
     /* Two blocks of four warps beat one of eight, but need Hopper's shared memory, and every last register. */
     if (tiling->tokens == 128 && (target->shared_bytes < 200 << 10 || problem->experts)) {
         tiling->tokens = 96;
         tiling->n_warps = 8;
     }
-    while (tiling->k_warps > 1 && 3 * qk_stage_bytes(problem, tiling) > room) tiling->k_warps /= 2;
+    while (tiling->k_warps > 1 && 3 * qk_stage_bytes(problem, &packing, tiling) > room) tiling->k_warps /= 2;
     /* The narrower of the tilings for any M is the last resort, so it shrinks until it fits. */
     if (tiling->n_warps == 4 && tiling->tokens <= 64 &&
-        (2 * qk_stage_bytes(problem, tiling) > room || !qk_tiling_fits_registers(problem, target, tiling)))
+        (2 * qk_stage_bytes(problem, &packing, tiling) > room || !qk_tiling_fits_registers(problem, target, tiling)))
         tiling->strips = 1;
-    tiling->stages = (int)qk_max(1, qk_min(tiling->stages, room / qk_stage_bytes(problem, tiling)));
+    tiling->stages = (int)qk_max(1, qk_min(tiling->stages, room / qk_stage_bytes(problem, &packing, tiling)));
 }
 
 /* Beside the sums of several groups, two warpgroups have no room for 128 tokens' block scales, and two blocks of an

@@ -18,7 +18,8 @@ _Static_assert(sizeof(qk_matmul_arguments) <= sizeof(((qk_launch *)NULL)->argume
  * zeros takes longer than more copies do. */
 static qk_status encode_x_map(const qk_op *op, const qk_tiling *tiling, const qk_matmul_arguments *arguments,
                               CUtensorMap *map) {
-    const cuuint32_t tiles = (cuuint32_t)qk_step_tiles(&op->problem, tiling), k = (cuuint32_t)op->packing.k;
+    const cuuint32_t tiles = (cuuint32_t)qk_step_tiles(&op->problem, &op->packing, tiling);
+    const cuuint32_t k = (cuuint32_t)op->packing.k;
     const cuuint32_t width = 128 / (cuuint32_t)op->packing.x_bytes;
     const bool planes = tiles > 1 && arguments->box_tokens == tiling->tokens;
     const cuuint64_t extents[] = {planes ? width : k, (cuuint64_t)arguments->output.m, k / width};
@@ -61,7 +62,7 @@ static qk_status describe(const qk_product *product, qk_stream stream, qk_launch
     const bool wgmma = qk_uses_wgmma(&plan->tiling);
     const qk_grid grid = {.blocks = qk_launched_blocks(problem, plan, op->context->device.sm_count, args->m),
                           .threads = qk_tiling_threads(&plan->tiling) * plan->teams,
-                          .shared_bytes = qk_shared_bytes(problem, plan),
+                          .shared_bytes = qk_shared_bytes(problem, &op->packing, plan),
                           .cluster = wgmma ? plan->split : 1,
                           .overlap = qk_overlaps(op, args->flags)};
     /* The workspace holds the gathered x, and then the partial sums. */

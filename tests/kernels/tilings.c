@@ -63,7 +63,8 @@ TEST(couriers) {
 }
 
 static bool has_double_steps(const qk_problem *problem, const qk_tiling *tiling) {
-    return qk_step_tiles(problem, tiling) == 2;
+    const qk_packing packing = qk_packing_of(problem);
+    return qk_step_tiles(problem, &packing, tiling) == 2;
 }
 
 /* The steps do not go evenly into the parts of K, and tiles of M are low, full, and full but for the last. */

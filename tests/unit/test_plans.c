@@ -270,7 +270,8 @@ static TEST(a_ring_for_few_tokens_leaves_room_for_the_gather) {
     qk_plan plans[QK_MAX_CANDIDATES];
     const int count = qk_list_candidates(problem, qk_op_target(op), 132, 16, plans);
     assert_true(count > 0);
-    for (int i = 0; i < count; i++) assert_true(qk_shared_bytes(problem, &plans[i]) <= room);
+    const qk_packing packing = qk_packing_of(problem);
+    for (int i = 0; i < count; i++) assert_true(qk_shared_bytes(problem, &packing, &plans[i]) <= room);
     qk_op_destroy(op);
     qk_context_destroy(context);
 }
