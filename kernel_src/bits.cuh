@@ -58,11 +58,14 @@ template <int BITS, int COUNT> struct Fields {
         }
     }
 
-    // Reads the index-th COUNT fields of a longer stream. Those of 12 bits always lie within two bytes.
-    DEVICE void read_part(SharedAddress stream, int index) {
+    // Reads the index-th COUNT fields of a longer stream. Those of 12 bits always lie within two bytes, and
+    // those of 24 within two pairs of bytes.
+    DEVICE void read_part(SharedAddress stream, u32 index) {
         const SharedAddress from = stream + index * BITS * COUNT / 8;
         if constexpr (BITS * COUNT == 8) words[0] = load<u8>(from);
         else if constexpr (BITS * COUNT == 12) words[0] = (load<u8>(from) | load<u8>(from + 1) << 8) >> index % 2 * 4;
+        else if constexpr (BITS * COUNT == 24)
+            words[0] = (load<u16>(from - index % 2) | (u32)load<u16>(from - index % 2 + 2) << 16) >> index % 2 * 8;
         else read(from);
     }
 

@@ -2,14 +2,23 @@
 #pragma once
 #include "two_level.cuh"
 
-// A small integer times an fp16, exactly. An unsigned one is set into the mantissa of 2^23, and then takes one fma.
-DEVICE float sub_scale(u32 code, u32 super_bits) {
-    const float super = to_float<Type::f16>((u16)super_bits);
-    if constexpr (is_signed(SCALE_TYPE)) return number_value(SCALE_TYPE, code) * super;
-    else return fused_multiply_add(float_from_bits(code | 0x4b000000), super, -0x1p23F * super);
+// The small integer at this bit of a word, times an fp16, exactly. It is set into the mantissa of the power of two
+// whose bit there is worth 1, and an unsigned one then takes one fma.
+DEVICE float sub_scale(u32 word, u32 super_bits, int at = 0) {
+    constexpr u32 SIGN = is_signed(SCALE_TYPE) ? 1U << (SCALE_BITS - 1) : 0;
+    const float super = to_float<Type::f16>((u16)super_bits), start = power_of_two(23 - at);
+    const float counted = float_from_bits(and_xor(word, low_bits(SCALE_BITS) << at, bits_of(start) | SIGN << at));
+    return SIGN ? (counted - (start + SIGN)) * super : fused_multiply_add(counted, super, -start * super);
 }
 
-// COUNT is GROUPS, or 1 for a single group of a tile.
+// Field i of a stream. A group's two channels share a shift, if they are in one word.
+template <class Stream> DEVICE float sub_scale_in(const Stream &stream, int i, u32 super_bits) {
+    const int first = i / 2 * 2 * SCALE_BITS;
+    if (first % 32 + 2 * SCALE_BITS > 32) return sub_scale(stream[i], super_bits);
+    return sub_scale(stream.words[first / 32] >> first % 32, super_bits, i % 2 * SCALE_BITS);
+}
+
+// COUNT is GROUPS, or fewer for a lane's share of a tile's.
 template <int COUNT> struct Groups {
     Fields<SCALE_BITS, 2 * COUNT> scales;
     Fields<ZERO_BITS, 2 * COUNT> zeros;
@@ -22,9 +31,9 @@ template <int COUNT> struct Groups {
             scales.read(from + pair * Scales::BYTES);
             zeros.read(from + ZEROS_AT + pair * StoredZeros::BYTES);
         } else {
-            scales.read_part(from + pair * Scales::BYTES, group);
+            scales.read_part(from + pair * Scales::BYTES, (u32)group / COUNT);
             // Integer zeros are taken from the whole tile's.
-            if constexpr (FLOAT_ZEROS) zeros.read_part(from + ZEROS_AT + pair * StoredZeros::BYTES, group);
+            if constexpr (FLOAT_ZEROS) zeros.read_part(from + ZEROS_AT + pair * StoredZeros::BYTES, (u32)group / COUNT);
         }
         supers.read(from + SUPERS_AT + pair * Supers::BYTES);
     }
@@ -32,14 +41,14 @@ template <int COUNT> struct Groups {
     DEVICE float scale(int group, int channel) const {
         const int i = 2 * group + channel;
         if constexpr (TWO_LEVEL) return looked_up[i];
-        else if constexpr (SUB_SCALES) return sub_scale(scales[i], supers[channel]);
+        else if constexpr (SUB_SCALES) return sub_scale_in(scales, i, supers[channel]);
         else return number_value(SCALE_TYPE, scales[i]);
     }
 
     // For float zeros and offsets.
     DEVICE float offset(int group, int channel) const {
-        const u32 bits = zeros[2 * group + channel];
-        const float zero = SUB_SCALES ? sub_scale(bits, supers[2 + channel]) : number_value(SCALE_TYPE, bits);
+        const int i = 2 * group + channel;
+        const float zero = SUB_SCALES ? sub_scale_in(zeros, i, supers[2 + channel]) : number_value(SCALE_TYPE, zeros[i]);
         return centred_offset(scale(group, channel), zero);
     }
 

@@ -2,8 +2,6 @@
 #pragma once
 #include "decode/codes.cuh"
 
-constexpr u32 EACH_BYTE = 0x01010101;
-
 // In halves, so that e2m1 is an integer too.
 DEVICE constexpr int doubled_value(int code) {
     if (CODE == Type::int1) return code % 2 * 4 - 2;
@@ -25,20 +23,33 @@ DEVICE constexpr u32 four_e4m3(int first_code) {
     return word;
 }
 
-// The 16 values are a table in four constants, which prmt indexes eight at a time.
-DEVICE u32 codes_to_e4m3(u32 codes) {
-    constexpr u32 TABLE[4] = {four_e4m3(0), four_e4m3(4), four_e4m3(8), four_e4m3(12)};
-    const u32 nibbles = pick_bytes(codes | codes >> 4, 0, 0x4420);
-    const u32 low = pick_bytes(TABLE[0], TABLE[1], nibbles & 0x7777);
-    if constexpr (BITS < 4) return low;
-    else
-        return pick_bytes(low, pick_bytes(TABLE[2], TABLE[3], nibbles & 0x7777), and_xor(nibbles >> 1, 0x4444, 0x3210));
+// Up to 8 values are a table in two constants.
+DEVICE u32 narrow_codes_to_e4m3(u32 codes, u32 opaque_zero) {
+    constexpr u32 TABLE[2] = {four_e4m3(0), four_e4m3(4)};
+    return pick_bytes(TABLE[0] + opaque_zero, TABLE[1], pick_bytes(codes | codes >> 4, 0, 0x4420));
 }
 
-DEVICE u32 decode_to_bytes(CodeField field, u32 zero) {
+// For the nibbles in one half of a word. Sizes have no top bit, so each half of the table gives 0 for the other's codes.
+DEVICE u32 e4m3_sizes(u32 word, int half, u32 opaque_zero) {
+    constexpr u32 SIZE = 0x7f * EACH_BYTE;
+    constexpr u32 TABLE[4] = {four_e4m3(0) & SIZE, four_e4m3(4) & SIZE, four_e4m3(8) & SIZE, four_e4m3(12) & SIZE};
+    return pick_bytes_or_signs(TABLE[0] + opaque_zero, TABLE[1], word >> 16 * half) |
+           pick_bytes_or_signs(TABLE[2] + opaque_zero, TABLE[3], (word ^ 0x88 * EACH_BYTE) >> 16 * half);
+}
+
+// A word's two registers share their look-ups.
+DEVICE u32 nibbles_to_e4m3(CodeField field, u32 codes, u32 opaque_zero) {
+    const u32 sizes = pick_bytes(e4m3_sizes(field.word, 0, opaque_zero), e4m3_sizes(field.word, 1, opaque_zero), field.at ? 0x7531 : 0x6420);
+    const u32 top_bits = field.word << (4 - field.at);
+    if constexpr (CODE == Type::e2m1) return and_xor(top_bits, 0x80 * EACH_BYTE, sizes);
+    const u32 from_zero_on = CONSTANT_ZERO == 8 ? top_bits : codes + (0x80 - CONSTANT_ZERO) * EACH_BYTE;
+    return sizes | (~from_zero_on & 0x80 * EACH_BYTE);
+}
+
+DEVICE u32 decode_to_bytes(CodeField field, u32 zero, u32 opaque_zero) {
     if constexpr (BITS == 8) return field.word;
     const u32 codes = field.word >> field.at & EACH_BYTE * low_bits(BITS);
-    if constexpr (ACTIVATION == Type::e4m3) return codes_to_e4m3(codes);
+    if constexpr (ACTIVATION == Type::e4m3) return BITS < 4 ? narrow_codes_to_e4m3(codes, opaque_zero) : nibbles_to_e4m3(field, codes, opaque_zero);
     else if constexpr (CODE == Type::int1) return ~(codes * 0xfe);
     // Around 128, so that no byte borrows from the next.
     else return (codes + (0x80 - zero) * EACH_BYTE) ^ 0x80 * EACH_BYTE;

@@ -7,6 +7,7 @@ constexpr Type ACTIVATION = QK_ACTIVATION;
 // What comes off a packed integer code where there is no zero for each group.
 constexpr u32 CONSTANT_ZERO = CODE == Type::ternary ? 1 : SIGN_BIAS + (FLOAT_ZEROS ? CENTRE : QK_CONSTANT_ZERO);
 
+constexpr u32 EACH_BYTE = 0x01010101;
 DEVICE constexpr u32 in_each_slice(u32 bits) { return bits * (~0U / low_bits(SLICE_BITS)); }
 DEVICE constexpr u32 twice(u32 half) { return half * 0x10001; }
 

@@ -52,6 +52,7 @@ struct WeightTerms {
 constexpr bool READY_TERMS =
     !FLOAT_ZEROS && (SCALE_TYPE == ACTIVATION || (SCALE_TYPE == Type::e4m3 && ACTIVATION == Type::f16 && HAS_FP8));
 constexpr bool SHARE_TERMS = SCALE_WEIGHTS && GROUPS >= (TWO_LEVEL ? 2 : 4) && !READY_TERMS;
+constexpr int OWN_GROUPS = (GROUPS + 3) / 4;
 constexpr bool SHARE_SCALES =
     SUM_RUNS == 4 && !(SCALE_TYPE == Type::f16 || SCALE_TYPE == Type::bf16 || SCALE_TYPE == Type::f32);
 
@@ -77,18 +78,18 @@ struct Strip : Either<GROUPS_APART, ApartReader, TileReader> {
     static constexpr int GROUP_STEPS = TILE_STEPS / GROUPS;
     Codes codes;
     Groups<GROUPS> groups;
-    WeightTerms terms, own_terms[(GROUPS + 3) / 4];
+    WeightTerms terms, own_terms[OWN_GROUPS];
     Groups<1> own_group;
     RowFactors row;
     NearSupers supers;
     SharedAddress codes_at;
     int lane, channel;
-    u32 opaque_zero; // a loop that hides its value from ptxas keeps the integer decoder's constants in registers
+    u32 opaque_zero; // hiding its value from ptxas keeps a decoder's constants in registers
 
     // Reads what holds for the whole row, or for many tiles from this one on.
     DEVICE void start(const qk_packed_weights &weights, int strip, int own_lane, int k_tile) {
         lane = own_lane;
-        opaque_zero = 0;
+        opaque_zero = ACTIVATION == Type::e4m3 ? (u32)lane / WARP : 0;
         channel = lane_channel(strip, lane);
         row = row_factors(weights, channel);
         start_groups(weights, channel, k_tile, groups);
@@ -108,25 +109,31 @@ struct Strip : Either<GROUPS_APART, ApartReader, TileReader> {
                                              first_group(weights, k_tile) + group + i / 2);
     }
 
-    DEVICE void read(const qk_packed_weights &weights, SharedAddress from, int k_tile) {
+    DEVICE void read_own_terms(const qk_packed_weights &weights, int k_tile) {
+        Groups<OWN_GROUPS> own;
+        read_groups(weights, own, k_tile, (int)((u32)lane % smaller(GROUPS, 4)) * OWN_GROUPS);
+        own.supers = groups.supers;
+#pragma unroll
+        for (int i = 0; i < OWN_GROUPS; i++) own_terms[i].set(own, i, row);
+    }
+
+    // The second tile of a double step has the first one's supers, which need not be converted again.
+    DEVICE void read(const qk_packed_weights &weights, SharedAddress from, int k_tile, bool is_second = false) {
+        const Supers earlier = groups.supers;
         codes_at = from;
         if constexpr (!CODES_ARE_OPERANDS) codes.read(from, lane);
         if (TWO_LEVEL && TILE_GROUPS > 0 && first_group(weights, k_tile) + GROUPS > supers.end)
             supers.read(weights, channel, first_group(weights, k_tile));
         if constexpr (TILE_GROUPS > 0) read_groups(weights, groups, k_tile, 0);
         if constexpr (SHARE_SCALES) read_groups(weights, own_group, k_tile, lane % 4);
-#pragma unroll
-        for (int i = 0; SHARE_TERMS && 4 * i < GROUPS; i++) {
-            Groups<1> own;
-            read_groups(weights, own, k_tile, 4 * i + lane % smaller(GROUPS, 4));
-            own_terms[i].set(own, 0, row);
-        }
+        if (SUB_SCALES && is_second) groups.supers = earlier;
+        if constexpr (SHARE_TERMS) read_own_terms(weights, k_tile);
     }
 
     DEVICE void enter_group(int group) {
         if constexpr (SHARE_TERMS) {
-            terms.scales = from_quad(own_terms[group / 4].scales, group % 4);
-            if constexpr (FLOAT_ZEROS) terms.offsets = from_quad(own_terms[group / 4].offsets, group % 4);
+            terms.scales = from_quad(own_terms[group % OWN_GROUPS].scales, group / OWN_GROUPS);
+            if constexpr (FLOAT_ZEROS) terms.offsets = from_quad(own_terms[group % OWN_GROUPS].offsets, group / OWN_GROUPS);
         } else {
             terms.set(groups, group, row);
         }
@@ -136,7 +143,7 @@ struct Strip : Either<GROUPS_APART, ApartReader, TileReader> {
     DEVICE u32 unscaled(int i, int group) const {
         const CodeField field = codes.field(i);
         const u32 zeros = ZEROS == Zeros::integers ? groups.zero_pair(group) : twice(CONSTANT_ZERO);
-        if constexpr (X_BYTES == 1) return decode_to_bytes(field, zeros >> 16 * (i % 2) & 0xff);
+        if constexpr (X_BYTES == 1) return decode_to_bytes(field, zeros >> 16 * (i % 2) & 0xff, opaque_zero);
         else if constexpr (is_table(CODE)) return decode_by_table(field, lane);
         else if constexpr (is_small_float(CODE)) return decode_floats < !BIAS_IN_SUMS && !BIAS_IN_SCALES > (field);
         else return decode_integers(field, zeros, i % 2, opaque_zero);

@@ -36,8 +36,12 @@ DEVICE float scale_table_entry(u32 code) { return shared_load<float>(shared_base
 
 DEVICE u32 look_up(u32 word, int at, int lane) {
     const u32 copy = TABLE_ENTRIES > WARP ? lane * 4 : 0;
-    if constexpr (TABLE_BITS == 8)
-        return shared_load<u32>(add_byte_products(word, 1U << ENTRY_SHIFT << at, shared_base() + copy));
+    // Where no index crosses a byte, four share a mask, and one multiply then makes each address.
+    if constexpr (TABLE_BITS == 2 || TABLE_BITS == 4 || TABLE_BITS == 8) {
+        const u32 indices = word >> (at & 4) & EACH_BYTE * (low_bits(TABLE_BITS) << at % 4);
+        const u32 weight = 1U << (ENTRY_SHIFT - at % 4) << at / 8 * 8;
+        return shared_load<u32>(add_byte_products(indices, weight, shared_base() + copy));
+    }
     return shared_load<u32>(shared_base() +
                             and_xor(shift_left(word, ENTRY_SHIFT - at), low_bits(TABLE_BITS) << ENTRY_SHIFT, copy));
 }

@@ -11,6 +11,13 @@ DEVICE u32 and_xor(u32 value, u32 mask, u32 bits) {
 // Each of the selector's four nibbles picks a byte: 0 to 3 from `low`, 4 to 7 from `high`.
 DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) { return __byte_perm(low, high, selector); }
 
+// Likewise, but a nibble of 8 or more gives eight copies of the top bit of the byte that it names.
+DEVICE u32 pick_bytes_or_signs(u32 low, u32 high, u32 selector) {
+    u32 picked;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(picked) : "r"(low), "r"(high), "r"(selector));
+    return picked;
+}
+
 // `sum` plus the products of the four unsigned bytes of `a` with those of `b`.
 DEVICE u32 add_byte_products(u32 a, u32 b, u32 sum) {
     asm("dp4a.u32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));

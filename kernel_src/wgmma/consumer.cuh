@@ -8,7 +8,7 @@
 DEVICE int strip_of(int warp, int s) { return (warp / 4 * STRIPS + s) * QK_TILE_STRIPS + warp % 4; }
 
 struct Consumer {
-    static_assert(STEP_TILES == 1 || SUM_RUNS == 1, "only add_scaled_tiles takes double steps, with one run a tile");
+    static_assert(STEP_TILES == 1 || SUM_RUNS <= 1, "a double step has at most one run a tile");
     static constexpr int HALF = TILE_STEPS / 2, RUN = TILE_STEPS / GROUPS, AT_ONCE = smaller(RUN, HALF);
     const qk_matmul_arguments &arguments;
     const BlockPlace &place;
@@ -62,7 +62,7 @@ struct Consumer {
 #pragma unroll
         for (int s = 0; s < STRIPS; s++) {
             const int offset = STEP_TILES > 1 ? tile * TILE_BYTES : strip_of(warp, s) * STRIP_BYTES;
-            strips[s].read(arguments.weights, at.weights + offset, k_tile);
+            strips[s].read(arguments.weights, at.weights + offset, k_tile, tile > 0);
         }
     }
 
@@ -91,23 +91,25 @@ struct Consumer {
         if (lane == 0) barrier_arrive(ring.turn(1 - warp / 4));
     }
 
-    // Decodes a quarter of a tile while two others are multiplied.
+    // Decodes a quarter of a tile while two others are multiplied. Double steps go by halves, for fewer fences and waits.
     template <class T, int SUMS> DEVICE void add_tiles(T (&into)[STRIPS][SUMS]) {
-        constexpr int QUARTER = TILE_STEPS / 4, HEIGHT = 2 * SUMS;
+        constexpr int PARTS = STEP_TILES > 1 ? 2 : 4, PART = TILE_STEPS / PARTS, HEIGHT = 2 * SUMS;
         constexpr bool IN_TURN = takes_turns(HEIGHT);
         // There is always a tile, but ptxas serialises the wgmmas of several heights if it knows that.
         bool more = SHORT_ROWS == 0 || place.k_tiles > 0;
 #pragma unroll 1
-        for (int k_tile = place.k_tile; more; k_tile++) {
+        for (int k_tile = place.k_tile; more; k_tile += STEP_TILES) {
             open_stage(k_tile);
 #pragma unroll
-            for (int quarter = 0; quarter < 4; quarter++) {
-                decode_steps<QUARTER>(quarter * QUARTER);
-                if (IN_TURN && quarter == 0) wait_for_turn();
-                if (IN_TURN && quarter == 3) hand_over();
-                start_steps<QUARTER>(quarter * QUARTER, -1, into);
-                wgmma_wait<2>();
-                if (quarter == 1) release_previous();
+            for (int i = 0; i < STEP_TILES * PARTS; i++) {
+                const int tile = i / PARTS, first = i % PARTS * PART;
+                if (tile > 0 && first == 0) read_tile(k_tile + tile, tile);
+                decode_steps<PART>(first);
+                if (IN_TURN && i == 0) wait_for_turn();
+                if (IN_TURN && i == PARTS - 1) hand_over();
+                start_steps<PART>(first, -1, into, tile);
+                wgmma_wait<PARTS / 2>();
+                if (i == PARTS / 2 - 1) release_previous();
             }
             more = close_stage();
         }

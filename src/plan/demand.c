@@ -11,8 +11,8 @@
 static double decoding_effort(const qk_problem *problem, const qk_packing *packing, const qk_tiling *tiling) {
     const int bits = qk_type_bits(packing->code), registers = 16 * packing->x_bytes;
     double each = bits == 8 ? 1.5 : 2.25;
-    if (packing->x_bytes == 1) each = bits == 8 ? 0 : problem->activation == QK_E4M3 ? 8 : 3.5;
-    else if (qk_type_is_table(packing->code)) each = bits == 8 ? 5 : bits == 4 ? 2 : 3;
+    if (packing->x_bytes == 1) each = bits == 8 ? 0 : problem->activation == QK_E4M3 ? 7 : 3.5;
+    else if (qk_type_is_table(packing->code)) each = bits == 8 ? 5 : bits == 4 ? 2 : bits == 3 ? 3 : 2.25;
     else if (packing->code == QK_E2M1) each = tiling->scale_on_sums ? 2.25 : 3.25;
     else if (qk_type_is_small_float(packing->code) && bits < 8) each = 5;
     if (packing->x_bytes == 2 && packing->tile_groups && !tiling->scale_on_sums) each += 1;

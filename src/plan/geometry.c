@@ -108,12 +108,13 @@ int qk_table_bytes(const qk_problem *problem, const qk_packing *packing) {
 }
 
 /* The lowest tiles are bound by instruction issue, and two in a step halve what barriers and copies take of that. Wider
- * codes or a table would leave the ring too few stages. */
+ * codes or a large table would leave the ring too few stages. With scales on the weights, 4 bits wait for memory. */
 int qk_step_tiles(const qk_problem *problem, const qk_packing *packing, const qk_tiling *tiling) {
     const bool lowest = qk_uses_wgmma(tiling) && tiling->tokens <= 16 && tiling->strips == 1;
-    if (!lowest || !tiling->scale_on_sums || problem->experts) return 1;
-    const bool small = qk_type_bits(packing->code) <= 4 && packing->table_entries == 0 && packing->x_bytes == 2;
-    return small && packing->tile_groups == 1 && packing->k % (2 * QK_TILE_K) == 0 ? 2 : 1;
+    if (!lowest || problem->experts || problem->flags & QK_OP_BATCH_INVARIANT) return 1;
+    const int most_bits = !tiling->scale_on_sums ? 3 : packing->tile_groups == 1 ? 4 : 0;
+    const bool small = qk_type_bits(packing->code) <= most_bits && packing->table_entries <= WARP;
+    return small && packing->x_bytes == 2 && packing->k % (2 * QK_TILE_K) == 0 ? 2 : 1;
 }
 
 int qk_k_steps(const qk_problem *problem, const qk_packing *packing, const qk_tiling *tiling) {

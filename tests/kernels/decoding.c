@@ -88,6 +88,20 @@ TEST(every_code) {
     expect_cases();
 }
 
+/* With e4m3 activations a nibble's sign is found apart from its size, and by its top bit only if the zero is 8. */
+TEST(signs_around_other_zeros) {
+    const int zeros[] = {0, 1, 7, 9, 15};
+    for (int i = 0; i < (int)QK_COUNT_OF(zeros); i++) {
+        qk_op_desc desc;
+        assert_true(describe_codes(QK_UINT4, 0, QK_E4M3, &desc));
+        desc.zero = zeros[i];
+        layer_case listed = one_hot_case(desc, list_codes);
+        listed.only_exact = true;
+        if (is_this_loops_turn(i)) add_case(listed);
+    }
+    expect_cases();
+}
+
 /* N and K end inside a word of the layouts that pack along them. */
 TEST(every_code_in_every_layout) {
     for (qk_type type = QK_UINT1; type <= QK_IQ4_NL && is_last_backend(); type++) {

@@ -73,7 +73,12 @@ TEST(double_steps) {
     const qk_format formats[] = {
         {.weight = QK_UINT4, .group_size = 128, .zeros = QK_ZEROS_CONSTANT, .zero = 8},
         {.weight = QK_UINT3, .group_size = 256, .zeros = QK_ZEROS_INT, .activation = QK_BF16},
-        {.weight = QK_UINT2, .group_size = 128, .zeros = QK_ZEROS_INT, .flags = QK_OP_ACT_ORDER}};
+        {.weight = QK_UINT2, .group_size = 128, .zeros = QK_ZEROS_INT, .flags = QK_OP_ACT_ORDER},
+        {.weight = QK_LUT2, .group_size = 128},
+        /* These have scales on the weights, or on the final sums. */
+        {.layout = QK_LAYOUT_GGUF_Q2_K},
+        {.layout = QK_LAYOUT_GGUF_Q3_K, .activation = QK_BF16},
+        {.weight = QK_TERNARY, .group_size = QK_WHOLE_ROW}};
     for (size_t i = 0; i < QK_COUNT_OF(formats); i++) {
         layer_case layer = case_of(&formats[i], sized(147, 1300), sized(13, 41) * 256);
         layer.tokens[0] = 1;

@@ -8,6 +8,15 @@ DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) {
     return picked;
 }
 
+DEVICE u32 pick_bytes_or_signs(u32 low, u32 high, u32 selector) {
+    u32 picked = pick_bytes(low, high, selector);
+    for (u32 i = 0; i < 4; i++) {
+        const u32 byte = 0xffU << 8 * i;
+        if (selector >> 4 * i & 8) picked = picked >> 8 * i & 0x80 ? picked | byte : picked & ~byte;
+    }
+    return picked;
+}
+
 DEVICE u32 add_byte_products(u32 a, u32 b, u32 sum) {
     for (int at = 0; at < 32; at += 8) sum += (a >> at & 0xff) * (b >> at & 0xff);
     return sum;
