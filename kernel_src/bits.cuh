@@ -69,6 +69,12 @@ template <int BITS, int COUNT> struct Fields {
         else read(from);
     }
 
+    // Takes those of the lane whose place among its four is `index`.
+    template <class Other> DEVICE void copy_from_quad(const Other &each, int index) {
+#pragma unroll
+        for (int i = 0; BITS > 0 && i < smaller(WORDS, Other::WORDS); i++) words[i] = from_quad(each.words[i], index);
+    }
+
     // Field i becomes field(i).
     template <class Field> DEVICE void fill(Field field) {
 #pragma unroll

@@ -48,7 +48,8 @@ template <int COUNT> struct Groups {
     // For float zeros and offsets.
     DEVICE float offset(int group, int channel) const {
         const int i = 2 * group + channel;
-        const float zero = SUB_SCALES ? sub_scale_in(zeros, i, supers[2 + channel]) : number_value(SCALE_TYPE, zeros[i]);
+        const float zero =
+            SUB_SCALES ? sub_scale_in(zeros, i, supers[2 + channel]) : number_value(SCALE_TYPE, zeros[i]);
         return centred_offset(scale(group, channel), zero);
     }
 

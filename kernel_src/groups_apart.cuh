@@ -40,7 +40,10 @@ DEVICE int apart_row_index(const qk_packed_weights &weights, int channel) {
 // Reads them for a lane's two channels, as it moves along K.
 struct ApartReader {
     int rows[2];
-    int held, end_tile; // where a tile has one group: the last that was read, and where it ends
+    // Where a tile has one group: the one in use, and where it ends. Rows lie far apart, which makes loads slow, so
+    // the four lanes that have the same channels fetch four groups at once, one each.
+    int held, end_tile;
+    Groups<1> fetched;
 
     template <int COUNT>
     DEVICE void read_from(const qk_packed_weights &weights, Groups<COUNT> &into, int k_tile, int first) const {
@@ -54,14 +57,27 @@ struct ApartReader {
         return (int)((u32)weights.group_size / QK_TILE_K);
     }
 
+    DEVICE void fetch_four(const qk_packed_weights &weights) {
+        const int own = smaller((held & ~3) + (thread_index() & 3), weights.groups - 1);
+        pin(rows[0]); // or their addresses would hold registers between the fetches
+        pin(rows[1]);
+        read_from(weights, fetched, own * group_tiles(weights), own);
+    }
+
+    template <int COUNT> DEVICE void share_held(Groups<COUNT> &into) const {
+        into.scales.copy_from_quad(fetched.scales, held & 3);
+        into.zeros.copy_from_quad(fetched.zeros, held & 3);
+        into.supers.copy_from_quad(fetched.supers, held & 3);
+    }
+
     DEVICE void start_groups(const qk_packed_weights &weights, int channel, int k_tile, Groups<GROUPS> &into) {
         rows[0] = apart_row_index(weights, channel);
         rows[1] = apart_row_index(weights, channel + 1);
         if constexpr (GROUPS > 1) return;
-        const int existing = smaller(k_tile, weights.k_tiles - 1);
-        held = first_group(weights, existing);
+        held = first_group(weights, smaller(k_tile, weights.k_tiles - 1));
         end_tile = (held + 1) * group_tiles(weights);
-        read_from(weights, into, existing, held);
+        fetch_four(weights);
+        share_held(into);
     }
 
     // `group` counts within the tile.
@@ -70,12 +86,14 @@ struct ApartReader {
                              int group) {
         if constexpr (GROUPS > 1) return read_from(weights, into, k_tile, k_tile * GROUPS + group);
         if (k_tile < end_tile) return;
-            // Only the mma loop's teams skip tiles, and a division would cost more than their few trips.
+        const int last_fetched = held | 3;
+        // Only the mma loop's teams skip tiles, and a division would cost more than their few trips.
 #pragma unroll 1
         do {
             held++;
             end_tile += group_tiles(weights);
         } while (k_tile >= end_tile);
-        read_from(weights, into, k_tile, held);
+        if (held > last_fetched) fetch_four(weights);
+        share_held(into);
     }
 };

@@ -133,7 +133,8 @@ struct Strip : Either<GROUPS_APART, ApartReader, TileReader> {
     DEVICE void enter_group(int group) {
         if constexpr (SHARE_TERMS) {
             terms.scales = from_quad(own_terms[group % OWN_GROUPS].scales, group / OWN_GROUPS);
-            if constexpr (FLOAT_ZEROS) terms.offsets = from_quad(own_terms[group % OWN_GROUPS].offsets, group / OWN_GROUPS);
+            if constexpr (FLOAT_ZEROS)
+                terms.offsets = from_quad(own_terms[group % OWN_GROUPS].offsets, group / OWN_GROUPS);
         } else {
             terms.set(groups, group, row);
         }

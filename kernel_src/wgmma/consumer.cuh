@@ -91,7 +91,7 @@ struct Consumer {
         if (lane == 0) barrier_arrive(ring.turn(1 - warp / 4));
     }
 
-    // Decodes a quarter of a tile while two others are multiplied. Double steps go by halves, for fewer fences and waits.
+    // Decodes a quarter of a tile while two others are multiplied. Double steps go by halves, to save waits.
     template <class T, int SUMS> DEVICE void add_tiles(T (&into)[STRIPS][SUMS]) {
         constexpr int PARTS = STEP_TILES > 1 ? 2 : 4, PART = TILE_STEPS / PARTS, HEIGHT = 2 * SUMS;
         constexpr bool IN_TURN = takes_turns(HEIGHT);

@@ -46,7 +46,9 @@ static int registers_needed(const qk_problem *problem, const qk_packing *packing
                              : packing->x_bytes == 1 ? 16
                                                      : 0;
     const int needed = thread_sums(tiling) + tiling->strips * (operands + codes + groups) + token_scales;
-    if (qk_uses_wgmma(tiling)) return (int)qk_round_up(needed + 16, 8);
+    /* ptxas works out a double step's second scales while the first are in use. */
+    const int least = qk_step_tiles(problem, packing, tiling) > 1 && !tiling->scale_on_sums ? 80 : 0;
+    if (qk_uses_wgmma(tiling)) return (int)qk_max(qk_round_up(needed + 16, 8), least);
     /* ptxas overlaps a tile's runs of products, and each holds its scales. */
     const int runs = tiling->scale_on_sums && packing->tile_groups > 1 ? 8 * packing->tile_groups : 0;
     return (int)qk_min(qk_round_up(needed + runs + 56, 8), 256);
@@ -112,8 +114,8 @@ int qk_table_bytes(const qk_problem *problem, const qk_packing *packing) {
 int qk_step_tiles(const qk_problem *problem, const qk_packing *packing, const qk_tiling *tiling) {
     const bool lowest = qk_uses_wgmma(tiling) && tiling->tokens <= 16 && tiling->strips == 1;
     if (!lowest || problem->experts || problem->flags & QK_OP_BATCH_INVARIANT) return 1;
-    const int most_bits = !tiling->scale_on_sums ? 3 : packing->tile_groups == 1 ? 4 : 0;
-    const bool small = qk_type_bits(packing->code) <= most_bits && packing->table_entries <= WARP;
+    if (tiling->scale_on_sums ? packing->tile_groups != 1 : packing->groups_apart) return 1;
+    const bool small = qk_type_bits(packing->code) <= (tiling->scale_on_sums ? 4 : 3) && packing->table_entries <= WARP;
     return small && packing->x_bytes == 2 && packing->k % (2 * QK_TILE_K) == 0 ? 2 : 1;
 }
 

@@ -75,7 +75,12 @@ static const qk_format formats[] = {
     {QK_FORMAT(UINT4, 256, F32, FLOAT), .activation = QK_BF16, .gate = QK_GATE_SILU},
     {QK_FORMAT(UINT4, 16, F32, FLOAT), .group_channels = 16},
     {QK_FORMAT(UINT4, 128, F32, NONE), X8(E4M3, BLOCK), .group_channels = 128, .experts = 8},
-    {QK_FORMAT(INT8, 32, F32, NONE), X8(INT8, BLOCK), .group_channels = 32}};
+    {QK_FORMAT(INT8, 32, F32, NONE), X8(INT8, BLOCK), .group_channels = 32},
+    /* These take double steps with a table, or with scales on the weights. */
+    {QK_FORMAT(LUT2, 128, F16, NONE)},
+    {.layout = QK_LAYOUT_GGUF_Q3_K, .activation = QK_BF16},
+    {QK_FORMAT(UINT2, 64, F16, FLOAT), .gate = QK_GATE_SILU},
+    {QK_FORMAT(UINT3, 16, F32, FLOAT), .activation = QK_BF16}};
 
 typedef struct job {
     const struct card *card;
