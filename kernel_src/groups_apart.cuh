@@ -41,7 +41,7 @@ DEVICE int apart_row_index(const qk_packed_weights &weights, int channel) {
 struct ApartReader {
     int rows[2];
     // Where a tile has one group: the one in use, and where it ends. Rows lie far apart, which makes loads slow, so
-    // the four lanes that have the same channels fetch four groups at once, one each.
+    // the four lanes that have the same channels fetch four groups at once, one each, from a multiple of four.
     int held, end_tile;
     Groups<1> fetched;
 

@@ -48,9 +48,10 @@ struct WeightTerms {
     }
 };
 
-// Four lanes have the same channels. Where terms are many and take work, each works out a quarter of them.
 constexpr bool READY_TERMS =
     !FLOAT_ZEROS && (SCALE_TYPE == ACTIVATION || (SCALE_TYPE == Type::e4m3 && ACTIVATION == Type::f16 && HAS_FP8));
+// Four lanes have the same channels. Where terms are many and take work, each works out those of OWN_GROUPS adjacent
+// groups. Likewise for scales that go on the sums.
 constexpr bool SHARE_TERMS = SCALE_WEIGHTS && GROUPS >= (TWO_LEVEL ? 2 : 4) && !READY_TERMS;
 constexpr int OWN_GROUPS = (GROUPS + 3) / 4;
 constexpr bool SHARE_SCALES =
@@ -79,12 +80,12 @@ struct Strip : Either<GROUPS_APART, ApartReader, TileReader> {
     Codes codes;
     Groups<GROUPS> groups;
     WeightTerms terms, own_terms[OWN_GROUPS];
-    Groups<1> own_group;
+    Groups<1> own_scales;
     RowFactors row;
-    NearSupers supers;
+    NearSupers second_level;
     SharedAddress codes_at;
     int lane, channel;
-    u32 opaque_zero; // hiding its value from ptxas keeps a decoder's constants in registers
+    u32 opaque_zero; // 0, or lane / WARP, which ptxas cannot fold: a decoder's constants then stay in registers
 
     // Reads what holds for the whole row, or for many tiles from this one on.
     DEVICE void start(const qk_packed_weights &weights, int strip, int own_lane, int k_tile) {
@@ -94,7 +95,7 @@ struct Strip : Either<GROUPS_APART, ApartReader, TileReader> {
         row = row_factors(weights, channel);
         start_groups(weights, channel, k_tile, groups);
         if constexpr (TILE_GROUPS == 0) groups.read(weights.rows + (i64)strip * GROUP_BYTES, channel);
-        else if constexpr (TWO_LEVEL) supers.read(weights, channel, first_group(weights, k_tile));
+        else if constexpr (TWO_LEVEL) second_level.read(weights, channel, first_group(weights, k_tile));
 #pragma unroll
         for (int c = 0; TWO_LEVEL && TILE_GROUPS == 0 && c < 2; c++)
             groups.looked_up[c] = packed_two_level_scale(weights, groups.scales[c], channel + c, 0);
@@ -105,8 +106,8 @@ struct Strip : Either<GROUPS_APART, ApartReader, TileReader> {
         fetch_groups(weights, into, codes_at, channel, k_tile, group);
 #pragma unroll
         for (int i = 0; TWO_LEVEL && i < 2 * COUNT; i++)
-            into.looked_up[i] = supers.scale(weights, scale_table_entry(into.scales[i]), i % 2,
-                                             first_group(weights, k_tile) + group + i / 2);
+            into.looked_up[i] = second_level.scale(weights, scale_table_entry(into.scales[i]), i % 2,
+                                                   first_group(weights, k_tile) + group + i / 2);
     }
 
     DEVICE void read_own_terms(const qk_packed_weights &weights, int k_tile) {
@@ -117,16 +118,16 @@ struct Strip : Either<GROUPS_APART, ApartReader, TileReader> {
         for (int i = 0; i < OWN_GROUPS; i++) own_terms[i].set(own, i, row);
     }
 
-    // The second tile of a double step has the first one's supers, which need not be converted again.
+    // A double step is the 256 of K that a super covers, so its second tile need not convert those again.
     DEVICE void read(const qk_packed_weights &weights, SharedAddress from, int k_tile, bool is_second = false) {
-        const Supers earlier = groups.supers;
+        const Supers earlier = is_second ? groups.supers : Supers{};
         codes_at = from;
         if constexpr (!CODES_ARE_OPERANDS) codes.read(from, lane);
-        if (TWO_LEVEL && TILE_GROUPS > 0 && first_group(weights, k_tile) + GROUPS > supers.end)
-            supers.read(weights, channel, first_group(weights, k_tile));
+        if (TWO_LEVEL && TILE_GROUPS > 0 && first_group(weights, k_tile) + GROUPS > second_level.end)
+            second_level.read(weights, channel, first_group(weights, k_tile));
         if constexpr (TILE_GROUPS > 0) read_groups(weights, groups, k_tile, 0);
-        if constexpr (SHARE_SCALES) read_groups(weights, own_group, k_tile, lane % 4);
-        if (SUB_SCALES && is_second) groups.supers = earlier;
+        if constexpr (SHARE_SCALES) read_groups(weights, own_scales, k_tile, lane % 4);
+        if (is_second) groups.supers = earlier;
         if constexpr (SHARE_TERMS) read_own_terms(weights, k_tile);
     }
 
@@ -162,7 +163,7 @@ struct Strip : Either<GROUPS_APART, ApartReader, TileReader> {
     }
 
     DEVICE float shared_scale(int run, int c) const {
-        return float_from_bits(from_quad(bits_of(own_group.scale(0, c)), run));
+        return float_from_bits(from_quad(bits_of(own_scales.scale(0, c)), run));
     }
 
     // What the sums of a run must be multiplied by.

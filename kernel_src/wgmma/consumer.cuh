@@ -9,6 +9,7 @@ DEVICE int strip_of(int warp, int s) { return (warp / 4 * STRIPS + s) * QK_TILE_
 
 struct Consumer {
     static_assert(STEP_TILES == 1 || SUM_RUNS <= 1, "a double step has at most one run a tile");
+    static_assert(STEP_TILES == 1 || !takes_turns(TOKENS), "a turn is one tile");
     static constexpr int HALF = TILE_STEPS / 2, RUN = TILE_STEPS / GROUPS, AT_ONCE = smaller(RUN, HALF);
     const qk_matmul_arguments &arguments;
     const BlockPlace &place;

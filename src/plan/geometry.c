@@ -109,14 +109,21 @@ int qk_table_bytes(const qk_problem *problem, const qk_packing *packing) {
     return (int)qk_round_up(entries * (entries > WARP ? WARP * INT64_C(4) : 4), 1024) + scale_table;
 }
 
-/* The lowest tiles are bound by instruction issue, and two in a step halve what barriers and copies take of that. Wider
- * codes or a large table would leave the ring too few stages. With scales on the weights, 4 bits wait for memory. */
+/* Wider codes would leave the ring too few stages. Scales on the weights take more registers, and groups stored apart
+ * then leave none for a second tile. */
+static int most_bits_of_double_steps(const qk_problem *problem, const qk_packing *packing, const qk_tiling *tiling) {
+    if (tiling->scale_on_sums) return packing->tile_groups == 1 ? 4 : 0;
+    return packing->groups_apart ? 0 : qk_has_float_zeros(problem) ? 2 : 3;
+}
+
+/* The lowest tiles are bound by instruction issue, and two in a step halve what barriers and copies take of that. A
+ * large table needs the room, and a batch-invariant op must cut K at the same places in every tiling. */
 int qk_step_tiles(const qk_problem *problem, const qk_packing *packing, const qk_tiling *tiling) {
     const bool lowest = qk_uses_wgmma(tiling) && tiling->tokens <= 16 && tiling->strips == 1;
     if (!lowest || problem->experts || problem->flags & QK_OP_BATCH_INVARIANT) return 1;
-    if (tiling->scale_on_sums ? packing->tile_groups != 1 : packing->groups_apart) return 1;
-    const bool small = qk_type_bits(packing->code) <= (tiling->scale_on_sums ? 4 : 3) && packing->table_entries <= WARP;
-    return small && packing->x_bytes == 2 && packing->k % (2 * QK_TILE_K) == 0 ? 2 : 1;
+    const bool narrow = qk_type_bits(packing->code) <= most_bits_of_double_steps(problem, packing, tiling);
+    const bool small = narrow && packing->table_entries <= WARP && packing->x_bytes == 2;
+    return small && packing->k % (2 * QK_TILE_K) == 0 ? 2 : 1;
 }
 
 int qk_k_steps(const qk_problem *problem, const qk_packing *packing, const qk_tiling *tiling) {

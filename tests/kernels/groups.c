@@ -22,9 +22,10 @@ static bool suits_the_run(const qk_problem *problem, const qk_tiling *tiling) {
     return is_thorough() || tiling->tokens == 8 || tiling->tokens == 128;
 }
 
-/* Blocks, teams and warps that share K start inside a group, and with one SM a persistent block starts again. */
+/* Blocks, teams and warps that share K start inside a group, and with one SM a persistent block starts again. There
+ * are more groups than one fetch brings. */
 TEST(groups_apart_in_every_tiling) {
-    layer_case layer = apart_case(&(qk_format){QK_FORMAT(UINT2, 384, F16, INT)}, sized(150, 600), sized(1280, 4352));
+    layer_case layer = apart_case(&(qk_format){QK_FORMAT(UINT2, 384, F16, INT)}, sized(150, 600), sized(3584, 4352));
     layer.sm_count = 1;
     layer.only_exact = !suite.large;
     add_for_tilings(layer, suits_the_run);

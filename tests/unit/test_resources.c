@@ -76,11 +76,12 @@ static const qk_format formats[] = {
     {QK_FORMAT(UINT4, 16, F32, FLOAT), .group_channels = 16},
     {QK_FORMAT(UINT4, 128, F32, NONE), X8(E4M3, BLOCK), .group_channels = 128, .experts = 8},
     {QK_FORMAT(INT8, 32, F32, NONE), X8(INT8, BLOCK), .group_channels = 32},
-    /* These take double steps with a table, or with scales on the weights. */
+    /* These take double steps with a table or with scales on the weights, or would spill if they did. */
     {QK_FORMAT(LUT2, 128, F16, NONE)},
     {.layout = QK_LAYOUT_GGUF_Q3_K, .activation = QK_BF16},
     {QK_FORMAT(UINT2, 64, F16, FLOAT), .gate = QK_GATE_SILU},
-    {QK_FORMAT(UINT3, 16, F32, FLOAT), .activation = QK_BF16}};
+    {QK_FORMAT(UINT2, 16, F32, FLOAT), .activation = QK_BF16},
+    {QK_FORMAT(UINT3, 32, UINT6, OFFSET)}};
 
 typedef struct job {
     const struct card *card;
@@ -161,7 +162,7 @@ static bool is_picked(size_t card, size_t format, const job *work) {
 
 /* NULL if the card or its loop lacks the format. */
 static qk_op *add_jobs(qk_context *context, size_t card, size_t format) {
-    const bool single_steps = (format / 2 + seed) % 2 && formats[format].group_size == 128;
+    const bool single_steps = (format / 2 + seed) % 2 && formats[format].group_size;
     const int64_t k = single_steps ? 4096 + 128 : 4096;
     qk_op_desc desc = qk_format_desc(&formats[format], (format + seed) % 2 ? 32768 : 4096, k);
     desc.backend = cards[card].backend;
