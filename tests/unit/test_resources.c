@@ -18,9 +18,11 @@ static const struct card {
     const char *target;
     qk_backend backend;
     int shared_kib;
-} cards[] = {{"sm_90a", QK_BACKEND_WGMMA, 227}, {"sm_90a", QK_BACKEND_MMA, 227}, {"sm_80", QK_BACKEND_MMA, 163},
-             {"sm_86", QK_BACKEND_MMA, 99},     {"sm_89", QK_BACKEND_MMA, 99},   {"sm_100", QK_BACKEND_MMA, 227},
-             {"sm_120", QK_BACKEND_MMA, 99}};
+    bool single_steps; /* 256 does not divide K, which changes the lowest tiles of the wgmma loop */
+} cards[] = {{"sm_90a", QK_BACKEND_WGMMA, 227, false}, {"sm_90a", QK_BACKEND_MMA, 227, false},
+             {"sm_80", QK_BACKEND_MMA, 163, false},    {"sm_86", QK_BACKEND_MMA, 99, false},
+             {"sm_89", QK_BACKEND_MMA, 99, false},     {"sm_100", QK_BACKEND_MMA, 227, false},
+             {"sm_120", QK_BACKEND_MMA, 99, false},    {"sm_90a", QK_BACKEND_WGMMA, 227, true}};
 
 #define X8(type, scales) .activation = QK_##type, .x_scales = QK_X_SCALES_##scales
 
@@ -162,8 +164,8 @@ static bool is_picked(size_t card, size_t format, const job *work) {
 
 /* NULL if the card or its loop lacks the format. */
 static qk_op *add_jobs(qk_context *context, size_t card, size_t format) {
-    const bool single_steps = (format / 2 + seed) % 2 && formats[format].group_size;
-    const int64_t k = single_steps ? 4096 + 128 : 4096;
+    if (cards[card].single_steps && !formats[format].group_size) return NULL; /* GGUF has whole blocks of 256 */
+    const int64_t k = cards[card].single_steps ? 4096 + 128 : 4096;
     qk_op_desc desc = qk_format_desc(&formats[format], (format + seed) % 2 ? 32768 : 4096, k);
     desc.backend = cards[card].backend;
     if (desc.backend == QK_BACKEND_WGMMA && desc.flags & QK_OP_F16_ACCUMULATE) return NULL;
