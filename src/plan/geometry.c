@@ -46,9 +46,11 @@ static int registers_needed(const qk_problem *problem, const qk_packing *packing
                              : packing->x_bytes == 1 ? 16
                                                      : 0;
     const int needed = thread_sums(tiling) + tiling->strips * (operands + codes + groups) + token_scales;
-    /* ptxas works out a double step's second scales while the first are in use. */
-    const int least = qk_step_tiles(problem, packing, tiling) > 1 && !tiling->scale_on_sums ? 80 : 0;
-    if (qk_uses_wgmma(tiling)) return (int)qk_max(qk_round_up(needed + 16, 8), least);
+    if (qk_uses_wgmma(tiling)) {
+        /* ptxas works out a double step's second scales while the first are in use. */
+        const int least = !tiling->scale_on_sums && qk_step_tiles(problem, packing, tiling) > 1 ? 80 : 0;
+        return (int)qk_max(qk_round_up(needed + 16, 8), least);
+    }
     /* ptxas overlaps a tile's runs of products, and each holds its scales. */
     const int runs = tiling->scale_on_sums && packing->tile_groups > 1 ? 8 * packing->tile_groups : 0;
     return (int)qk_min(qk_round_up(needed + runs + 56, 8), 256);

@@ -127,8 +127,7 @@ static int kind_of(const qk_problem *problem) {
     if (problem->experts) return EXPERTS;
     if (problem->n < WIDE_FROM) return NARROW;
     if (problem->flags & QK_OP_BATCH_INVARIANT) return WIDE; /* where a vast layer's tiling is up to half slower */
-    /* For narrow codes in the shortest groups decoding outweighs the loads of x, and small blocks spread more evenly.
-     */
+    /* Narrow codes in short groups are bound by decoding, not by x, and small blocks spread more evenly. */
     if (problem->group_size == 16 && qk_type_bits(problem->weight) <= 3) return WIDE;
     return problem->n >= VAST_FROM && problem->k >= LEAST_VAST_K ? WIDE | VAST : WIDE;
 }
