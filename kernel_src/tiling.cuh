@@ -22,22 +22,29 @@ DEVICE int tiles_before(int part, qk_divisor parts, int tiles) {
     return (int)quotient(part * ((u32)tiles / STEP_TILES), parts) * STEP_TILES;
 }
 
+// Persistent blocks may split K in just their last place, which halves the time of a half-empty last wave.
+constexpr bool SPLITS_LAST_WAVE = QK_PERSISTENT && !EXPERTS;
+
 struct BlockPlace {
-    int rank; // among the blocks that share K
+    bool whole; // is among the whole_places of such blocks, and so has all of K whatever the split
+    int rank;   // among the blocks that share K
     int m_tile, expert = 0;
     int token, strip; // the first of each
     int k_tile, k_tiles;
 
     DEVICE BlockPlace(const qk_matmul_arguments &arguments, u32 block) {
         const qk_grid_order &order = arguments.order;
-        const u32 index = quotient(block, order.split);
-        rank = (int)(block - index * order.split.value);
+        const u32 before = SPLITS_LAST_WAVE ? order.whole_places : 0, shared = quotient(block - before, order.split);
+        whole = SPLITS_LAST_WAVE && block < order.whole_places;
+        const u32 index = whole ? block : before + shared;
+        rank = whole ? 0 : (int)(block - before - shared * order.split.value);
         if (EXPERTS && index >= order.last_band * order.band_places.value) set_tile(order, index);
         else set_tile_in_band(order, index);
         token = EXPERTS ? 0 : m_tile * order.tile_tokens;
-        k_tile = tiles_before(rank, order.split, arguments.weights.k_tiles);
+        const int all = arguments.weights.k_tiles;
+        k_tile = tiles_before(rank, order.split, all);
         // Through a shuffle, or the compiler would work it out again in every step.
-        k_tiles = warp_uniform(tiles_before(rank + 1, order.split, arguments.weights.k_tiles)) - k_tile;
+        k_tiles = warp_uniform(whole ? all : tiles_before(rank + 1, order.split, all)) - k_tile;
     }
 
     DEVICE void set_tile(const qk_grid_order &order, u32 index) {

@@ -25,10 +25,14 @@ struct ClusterSum {
         if constexpr (KEEPS_PLACE || (EXPERTS && TABLE_BYTES > 0)) pin(rank); // or the latter would spill
     }
 
+    DEVICE bool adds(const BlockPlace &place) const { return split > 1 && !place.whole; }
+
     DEVICE bool swaps_halves() const { return FRAGMENTS % 2 == 0 && split == 2; }
 
     // Of the tile's, before the first that this block may store.
-    DEVICE int skipped_tokens() const { return swaps_halves() ? rank * HALF * 8 : 0; }
+    DEVICE int skipped_tokens(const BlockPlace &place) const {
+        return !place.whole && swaps_halves() ? rank * HALF * 8 : 0;
+    }
 
     DEVICE void init_barrier() const {
         const int dealt = (int)quotient(BLOCK_FRAGMENTS - rank + split - 1, ranks);

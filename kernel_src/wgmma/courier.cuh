@@ -8,6 +8,11 @@
 
 DEVICE bool uses_couriers(const qk_matmul_arguments &arguments) { return COURIERS && arguments.by_couriers; }
 
+// All of such a launch's places do, but for a last one whose K is split.
+DEVICE bool goes_by_couriers(const qk_matmul_arguments &arguments, const BlockPlace &place) {
+    return uses_couriers(arguments) && (place.whole || !SPLITS_LAST_WAVE);
+}
+
 DEVICE void grant_stage(const Ring &ring, RingPosition &at) {
     barrier_wait(at.empty(), at.parity ^ 1);
     if (is_elected()) barrier_arrive(at.full);
@@ -38,6 +43,8 @@ struct Mailbox {
         barrier_arrive(ring.order_posted(warp / 4));
         parity ^= 1;
     }
+
+    DEVICE void dismiss(const Ring &ring, int warp) { post(ring, warp, {nullptr, 0, 0, -1}); }
 
     DEVICE Order take(const Ring &ring, int warpgroup, int lane) {
         barrier_wait(ring.order_posted(warpgroup), parity);

@@ -84,7 +84,7 @@ struct Block {
         Producer producer = {arguments, place, ring, x_map};
         if (PRODUCER_SYNCS_LATE && !started) wait_for_barriers();
         producer.load_from(started ? 0 : producer.start(at), at);
-        if (uses_couriers(arguments)) grant_stage(ring, at);
+        if (goes_by_couriers(arguments, place)) grant_stage(ring, at);
     }
 
     // The first team fills it, so that no producer need wait.
@@ -105,10 +105,10 @@ struct Block {
         wait_for_earlier_kernels();
     }
 
-    DEVICE void aim(const qk_output &output, OutputPair (&pairs)[STRIPS], int token) const {
+    DEVICE void aim(const Consumer &consumer, OutputPair (&pairs)[STRIPS], int token) const {
 #pragma unroll
         for (OutputPair &pair : pairs) {
-            pair.aim(output, token + cluster.skipped_tokens());
+            pair.aim(consumer.arguments.output, token + cluster.skipped_tokens(consumer.place));
             if constexpr (AIMS_EARLY) pin(pair.plain);
         }
     }
@@ -117,20 +117,20 @@ struct Block {
     template <int HEIGHT> DEVICE void multiply_and_store(Consumer &consumer, OutputPair (&pairs)[STRIPS]) {
         const qk_output &output = consumer.arguments.output;
         if constexpr (HEIGHT < TOKENS) {
-            if (output.m - consumer.place.token > HEIGHT || cluster.split > 1)
+            if (output.m - consumer.place.token > HEIGHT || cluster.adds(consumer.place))
                 return multiply_and_store<smaller(2 * HEIGHT, TOKENS)>(consumer, pairs);
         }
         int token = consumer.place.lane_token(lane);
         if constexpr (KEEPS_PLACE) pin(token);
-        if constexpr (AIMS_EARLY) aim(output, pairs, token);
+        if constexpr (AIMS_EARLY) aim(consumer, pairs, token);
         Fragment totals[STRIPS][HEIGHT / 8];
         consumer.multiply(totals);
-        if constexpr (!AIMS_EARLY) aim(output, pairs, token);
+        if constexpr (!AIMS_EARLY) aim(consumer, pairs, token);
         const int own_lane = AIMS_EARLY ? consumer.strips[0].lane : lane; // which is still in a register
         if constexpr (HEIGHT == TOKENS) {
             if (teams > 1) add_teams(ring, team, teams, consumer.warp, own_lane, totals);
             if (team > 0) return cluster.join();
-            if (cluster.split > 1) return cluster.store(output, pairs, warp, own_lane, totals);
+            if (cluster.adds(consumer.place)) return cluster.store(output, pairs, warp, own_lane, totals);
         }
         store(consumer, pairs, totals);
     }
@@ -157,12 +157,14 @@ struct Block {
             consumer.strips[s].start(arguments.weights, strip, opaque_lane, place.k_tile);
         }
         if (!started) prepare_and_wait(arguments, place);
+        // Couriers must have left the ring before the cluster's sums overwrite it.
+        if (uses_couriers(arguments) && !goes_by_couriers(arguments, place)) mailbox.dismiss(ring, warp);
         OutputPair pairs[STRIPS];
 #pragma unroll
         for (int s = 0; s < STRIPS; s++)
             pairs[s].start(arguments.output, lane_channel(place.strip + strip_of(consumer.warp, s), lane));
         multiply_and_store<QK_LOWEST_HEIGHT>(consumer, pairs);
-        if (uses_couriers(arguments)) at.skip_stage(ring);
+        if (goes_by_couriers(arguments, place)) at.skip_stage(ring);
     }
 
     // For each warp after the consumers.
@@ -183,8 +185,10 @@ struct Block {
         const auto work = [&](const qk_matmul_arguments &own, const BlockPlace &place) { consume(own, place); };
         if constexpr (NOTICES) for_each_notice(arguments, work);
         else for_each_place(arguments, work);
-        if (uses_couriers(arguments)) mailbox.post(ring, warp, {nullptr, 0, 0, -1});
-        if (EXPERTS && !started) cluster.stand_by();
+        const qk_grid_order &order = arguments.order;
+        const bool ends_whole = SPLITS_LAST_WAVE && block_index() >= order.places - order.whole_places;
+        if (uses_couriers(arguments) && (EXPERTS || ends_whole)) mailbox.dismiss(ring, warp);
+        if (EXPERTS ? !started : ends_whole) cluster.stand_by();
         prefetcher.finish(ring);
     }
 };

@@ -105,13 +105,13 @@ static const char *describe_matmul(preamble *out, const qk_problem *problem, con
     define_named(out, "TOKENS", "tokens", tiling->tokens);
     define(out, "LOWEST_HEIGHT", qk_lowest_height(problem, tiling));
     define(out, "EVEN_TILES", wgmma);
+    define(out, "PERSISTENT", qk_tiling_is_persistent(problem, tiling));
     define_named(out, "STRIPS", "strips", tiling->strips);
     define_named(out, "N_WARPS", "warps", tiling->n_warps);
     define_flag(out, "SCALE_ON_SUMS", "sums", tiling->scale_on_sums);
     define(out, "STEP_TILES", qk_step_tiles(problem, &packing, tiling));
     if (qk_step_tiles(problem, &packing, tiling) > 1) add_to_name(out, "_double");
     if (wgmma) {
-        define(out, "PERSISTENT", qk_tiling_is_persistent(problem, tiling));
         define(out, "TEAMS", qk_tiling_has_teams(tiling));
         define(out, "BORROW_REGISTERS", qk_tiling_borrows_registers(tiling));
         define(out, "COURIERS", qk_tiling_has_couriers(problem, tiling));

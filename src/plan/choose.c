@@ -55,14 +55,21 @@ static int add_depths(const qk_problem *problem, const qk_target *target, int64_
     return count;
 }
 
+static bool suits_split(const qk_problem *problem, int sm_count, int64_t m, const qk_plan *plan,
+                        int64_t enough_blocks) {
+    if (problem->flags & QK_OP_BATCH_INVARIANT) return plan->split == invariant_split(problem);
+    const int64_t tiles = qk_tile_count(problem, &plan->tiling, m), whole = qk_whole_places(problem, plan, sm_count, m);
+    return plan->split == 1 || (whole > 0 ? whole < tiles : tiles <= enough_blocks);
+}
+
 /* Appends the valid plans of one tiling. */
 static int add_candidates(const qk_problem *problem, const qk_target *target, int sm_count, int64_t m,
                           const qk_tiling *tiling, qk_plan *plans, int count) {
     const bool invariant = problem->flags & QK_OP_BATCH_INVARIANT;
     const int64_t enough_blocks = (int64_t)sm_count * (qk_tiling_is_persistent(problem, tiling) ? 2 : 4);
-    const int64_t tiles = qk_block_columns(problem, tiling) * qk_block_rows(problem, tiling, m);
+    const int64_t tiles = qk_tile_count(problem, tiling, m);
     for (int split = 1; split <= QK_MAX_SPLIT; split++) {
-        if (invariant ? split != invariant_split(problem) : split > 1 && tiles > enough_blocks) continue;
+        if (!suits_split(problem, sm_count, m, &(qk_plan){*tiling, split, 0, 1}, enough_blocks)) continue;
         const bool with_teams = qk_tiling_has_teams(tiling) && !invariant && tiles * split <= enough_blocks;
         for (int teams = 1; teams <= (with_teams ? MOST_TEAMS : 1); teams++)
             count = add_depths(problem, target, m, (qk_plan){*tiling, split, 0, teams}, plans, count);

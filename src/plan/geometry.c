@@ -172,8 +172,12 @@ int64_t qk_block_rows(const qk_problem *problem, const qk_tiling *tiling, int64_
     return started + (m - started) / tiling->tokens;
 }
 
+int64_t qk_tile_count(const qk_problem *problem, const qk_tiling *tiling, int64_t m) {
+    return qk_block_columns(problem, tiling) * qk_block_rows(problem, tiling, m);
+}
+
 int64_t qk_block_count(const qk_problem *problem, const qk_plan *plan, int64_t m) {
-    return qk_block_columns(problem, &plan->tiling) * qk_block_rows(problem, &plan->tiling, m) * plan->split;
+    return qk_tile_count(problem, &plan->tiling, m) * plan->split;
 }
 
 /* An SM holds just one such block, so nothing else would hide its start. Each expert would need its own table. */
@@ -205,9 +209,26 @@ int qk_lowest_height(const qk_problem *problem, const qk_tiling *tiling) {
     return varies && !qk_has_8_bit_x(problem) ? 64 : tiling->tokens;
 }
 
+/* Larger clusters would leave some SMs without a block. A batch-invariant op must cut every tile's K alike. */
+static bool may_split_last_wave(const qk_problem *problem, const qk_plan *plan) {
+    return plan->split == 2 && !problem->experts && !(problem->flags & QK_OP_BATCH_INVARIANT) &&
+           qk_tiling_is_persistent(problem, &plan->tiling);
+}
+
+int64_t qk_whole_places(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m) {
+    const int64_t tiles = qk_tile_count(problem, &plan->tiling, m), wave = sm_count - sm_count % 2;
+    if (plan->split == 1) return tiles;
+    if (wave == 0 || tiles <= wave || !may_split_last_wave(problem, plan)) return 0;
+    return 2 * (tiles % wave) <= wave ? tiles - tiles % wave : tiles;
+}
+
+bool qk_blocks_persist(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m) {
+    return qk_tiling_is_persistent(problem, &plan->tiling) && qk_whole_places(problem, plan, sm_count, m) > 0;
+}
+
 int64_t qk_launched_blocks(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m) {
     const int64_t blocks = qk_block_count(problem, plan, m);
-    return plan->split == 1 && qk_tiling_is_persistent(problem, &plan->tiling) ? qk_min(blocks, sm_count) : blocks;
+    return qk_blocks_persist(problem, plan, sm_count, m) ? qk_min(blocks, sm_count - sm_count % plan->split) : blocks;
 }
 
 qk_divisor qk_divisor_of(int64_t value) {
@@ -218,20 +239,22 @@ qk_divisor qk_divisor_of(int64_t value) {
 
 /* A wave of blocks moves along K together, so it reads least from memory when a band's tokens have about as many bytes
  * as its channels. */
-qk_grid_order qk_grid_order_of(const qk_problem *problem, const qk_plan *plan, int64_t m) {
+qk_grid_order qk_grid_order_of(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m) {
     const qk_tiling *tiling = &plan->tiling;
     const int64_t rows = qk_block_rows(problem, tiling, m), columns = qk_block_columns(problem, tiling);
     const int64_t sharing = qk_ceil_div(m, qk_max(problem->experts, 1) * tiling->tokens);
     const int64_t band = qk_ceil_div(sharing, qk_ceil_div(sharing, 2048 / tiling->tokens));
     const int64_t filled_bands = problem->experts ? qk_ceil_div(m, band * tiling->tokens) : rows;
     const int64_t last = qk_min(filled_bands, (problem->experts ? rows : rows - 1) / band);
+    const int64_t whole = qk_whole_places(problem, plan, sm_count, m);
     return (qk_grid_order){.split = qk_divisor_of(plan->split),
                            .band_tiles = qk_divisor_of(band),
                            .last_band_tiles = qk_divisor_of(problem->experts ? 1 : rows - last * band),
                            .band_places = qk_divisor_of(band * columns),
                            .columns = qk_divisor_of(columns),
                            .last_band = (unsigned)last,
-                           .places = (unsigned)(rows * columns * plan->split),
+                           .places = (unsigned)(whole + (rows * columns - whole) * plan->split),
+                           .whole_places = (unsigned)whole,
                            .tile_tokens = qk_uses_wgmma(tiling) ? (int)qk_ceil_div(m, rows) : tiling->tokens};
 }
 

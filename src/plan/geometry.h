@@ -45,20 +45,27 @@ int qk_shared_bytes(const qk_problem *problem, const qk_packing *packing, const 
 /* Blocks that one SM holds at once. */
 int qk_sm_places(const qk_problem *problem, const qk_packing *packing, const qk_target *target, const qk_plan *plan);
 
-/* Blocks along N, along M, and in all. With experts, that is the most that any routing needs. */
+/* Tiles of y along N, along M and in all, and the parts that they are split into. With experts, that is the most that
+ * any routing needs. */
 int64_t qk_block_columns(const qk_problem *problem, const qk_tiling *tiling);
 int64_t qk_block_rows(const qk_problem *problem, const qk_tiling *tiling, int64_t m);
+int64_t qk_tile_count(const qk_problem *problem, const qk_tiling *tiling, int64_t m);
 int64_t qk_block_count(const qk_problem *problem, const qk_plan *plan, int64_t m);
 /* Whether two warpgroups use the tensor cores a step each, so that one still multiplies when the other stores. */
 bool qk_tiling_takes_turns(const qk_problem *problem, const qk_target *target, const qk_tiling *tiling);
-/* A persistent kernel's blocks each do the work of several in turn, unless they split K. */
+/* A persistent kernel's blocks can each do the work of several in turn. */
 bool qk_tiling_is_persistent(const qk_problem *problem, const qk_tiling *tiling);
 /* Whether spare warps can store y from the ring, while the consumers start on the next place. */
 bool qk_tiling_has_couriers(const qk_problem *problem, const qk_tiling *tiling);
 /* An expert's last tile is multiplied at this height, or at the first doubling of it that holds its rows. */
 int qk_lowest_height(const qk_problem *problem, const qk_tiling *tiling);
+/* The first tiles of y, whose K is not split. Persistent blocks in pairs that have more than one wave of tiles split
+ * only the last, and only if it is at most half full. */
+int64_t qk_whole_places(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m);
+/* Whether each block takes several places, if there are more than SMs. */
+bool qk_blocks_persist(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m);
 int64_t qk_launched_blocks(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m);
-qk_grid_order qk_grid_order_of(const qk_problem *problem, const qk_plan *plan, int64_t m);
+qk_grid_order qk_grid_order_of(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m);
 qk_divisor qk_divisor_of(int64_t value);
 /* Rows of x that the wgmma loop copies at once. With experts it is a power of two. */
 int qk_box_tokens(const qk_problem *problem, const qk_tiling *tiling, int64_t m);

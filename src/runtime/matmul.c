@@ -60,7 +60,9 @@ static qk_status describe(const qk_product *product, qk_stream stream, qk_launch
     const qk_problem *problem = &op->problem;
     const qk_plan *plan = &product->route.plan;
     const bool wgmma = qk_uses_wgmma(&plan->tiling);
-    const qk_grid grid = {.blocks = qk_launched_blocks(problem, plan, op->context->device.sm_count, args->m),
+    const int sm_count = op->context->device.sm_count;
+    const qk_grid_order order = qk_grid_order_of(problem, plan, sm_count, args->m);
+    const qk_grid grid = {.blocks = qk_launched_blocks(problem, plan, sm_count, args->m),
                           .threads = qk_tiling_threads(&plan->tiling) * plan->teams,
                           .shared_bytes = qk_shared_bytes(problem, &op->packing, plan),
                           .cluster = wgmma ? plan->split : 1,
@@ -78,13 +80,12 @@ static qk_status describe(const qk_product *product, qk_stream stream, qk_launch
         .expert_bias_bytes = problem->n * (int64_t)qk_type_bytes(problem->bias_type),
         .scalar = (float)args->scalar,
         .x_scale_stride = qk_row_scale_count(op),
-        .order = qk_grid_order_of(problem, plan, args->m),
+        .order = order,
         .m = (int)args->m,
         .box_tokens = qk_box_tokens(problem, &plan->tiling, args->m),
-        .by_couriers = plan->split == 1 && has_plain_chunks(problem, args),
+        .by_couriers = order.whole_places && has_plain_chunks(problem, args),
         .teams = qk_divisor_of(plan->teams),
-        .pace = qk_pace_of(problem, &op->packing, &op->context->target, plan, grid.blocks, op->context->device.sm_count,
-                           grid.overlap)};
+        .pace = qk_pace_of(problem, &op->packing, &op->context->target, plan, grid.blocks, sm_count, grid.overlap)};
     memcpy(launch->arguments, &arguments, sizeof arguments);
     qk_launch_configure(launch, product->route.kernel, &grid, stream);
     return wgmma ? encode_x_map(op, &plan->tiling, &arguments, (CUtensorMap *)launch->arguments) : QK_OK;

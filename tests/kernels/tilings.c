@@ -62,6 +62,30 @@ TEST(couriers) {
     expect_cases();
 }
 
+/* N is five blocks wide. So one, two and three tiles of M leave a last wave for one pair, for both, and one too full
+ * to split. The fifth SM has no partner. */
+static void add_with_last_wave(layer_case layer, bool (*wanted)(const qk_problem *, const qk_tiling *)) {
+    layer.sm_count = 5;
+    layer.split = 2;
+    layer.tokens[0] = 3;
+    layer.tokens[1] = 259;
+    layer.tokens[2] = sized(0, 1100);
+    layer.only_exact = !suite.large;
+    layer.trial.inputs.bias = layer.trial.inputs.brief = true;
+    add_for_tilings(layer, wanted);
+}
+
+TEST(split_last_waves) {
+    if (suite.backend != QK_BACKEND_WGMMA) return;
+    layer_case plain = {.desc = layer_desc(G256_INT_TO_F32, 530, 328)}, gated = named_case("q4_0", QK_F16, 528, 384);
+    plain.trial.inputs.residual = QK_RESIDUAL_IN_PLACE;
+    add_with_last_wave(plain, qk_tiling_is_persistent);
+    add_with_last_wave(named_case("fp8-block", QK_E4M3, 530, 328), is_lowest_persistent);
+    gated.desc.gate = QK_GATE_SILU;
+    add_with_last_wave(gated, has_couriers);
+    expect_cases();
+}
+
 static bool has_double_steps(const qk_problem *problem, const qk_tiling *tiling) {
     const qk_packing packing = qk_packing_of(problem);
     return qk_step_tiles(problem, &packing, tiling) == 2;

@@ -303,6 +303,29 @@ static TEST(a_batch_invariant_op_has_no_low_tile_of_two_warpgroups) {
     assert_int_equal(qk_choose_plan(&problem, &target, 132, 16, QK_MAX_SPLIT).tiling.n_warps, 4);
 }
 
+static TEST(pairs_split_only_a_half_empty_last_wave) {
+    static const struct {
+        int tiles, sm_count, split;
+        uint32_t flags;
+        int whole, places, blocks;
+    } launches[] = {{448, 132, 2, 0, 396, 500, 132}, {198, 132, 2, 0, 132, 264, 132},
+                    {199, 132, 2, 0, 199, 199, 132}, {264, 132, 2, 0, 264, 264, 132},
+                    {132, 132, 2, 0, 0, 264, 264},   {133, 133, 2, 0, 132, 134, 132},
+                    {5, 1, 2, 0, 0, 10, 10},         {160, 132, 3, 0, 0, 480, 480},
+                    {160, 133, 1, 0, 160, 160, 133}, {160, 132, 2, QK_OP_BATCH_INVARIANT, 0, 320, 320}};
+    for (size_t i = 0; i < QK_COUNT_OF(launches); i++) {
+        qk_op_desc desc = qk_op_desc_for(launches[i].tiles * INT64_C(128), 4096, QK_UINT4, QK_F16);
+        desc.flags = launches[i].flags;
+        qk_problem problem;
+        OK(qk_problem_from_desc(&desc, &problem));
+        const qk_plan plan = {{.tokens = 256, .strips = 1, .n_warps = 8, .k_warps = 1}, launches[i].split, 3, 1};
+        const qk_grid_order order = qk_grid_order_of(&problem, &plan, launches[i].sm_count, 256);
+        assert_int_equal(order.whole_places, launches[i].whole);
+        assert_int_equal(order.places, launches[i].places);
+        assert_int_equal(qk_launched_blocks(&problem, &plan, launches[i].sm_count, 256), launches[i].blocks);
+    }
+}
+
 static TEST(damaged_plan_text_is_refused) {
     const qk_plan plan = {{.tokens = 16, .strips = 1, .n_warps = 8, .k_warps = 1}, 2, 4, 1};
     char text[QK_PLAN_TEXT_BYTES], changed[QK_PLAN_TEXT_BYTES + 16];
@@ -349,6 +372,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(buckets_cover_every_m_in_order),
                                        cmocka_unit_test(every_chosen_plan_can_run),
                                        cmocka_unit_test(every_format_has_kernels_on_every_target),
+                                       cmocka_unit_test(pairs_split_only_a_half_empty_last_wave),
                                        cmocka_unit_test(damaged_plan_text_is_refused),
                                        cmocka_unit_test(equal_names_mean_equal_source),
                                        cmocka_unit_test(a_ring_for_few_tokens_leaves_room_for_the_gather),
