@@ -55,7 +55,7 @@ typedef struct qk_grid_order {
     qk_divisor band_tiles, last_band_tiles, band_places;
     qk_divisor columns; /* of blocks */
     unsigned last_band;
-    unsigned places;       /* the blocks that there would be if none were persistent */
+    unsigned places;       /* each is a tile of y, with all of its K or a part; persistent blocks take several */
     unsigned whole_places; /* the first places, each of which has all of K: none, all, or some whole waves */
     int tile_tokens;       /* without experts; for the wgmma loop an even share of M, which it loads sooner */
 } qk_grid_order;

@@ -34,10 +34,11 @@ struct BlockPlace {
 
     DEVICE BlockPlace(const qk_matmul_arguments &arguments, u32 block) {
         const qk_grid_order &order = arguments.order;
-        const u32 before = SPLITS_LAST_WAVE ? order.whole_places : 0, shared = quotient(block - before, order.split);
+        const u32 before = SPLITS_LAST_WAVE ? order.whole_places : 0;
+        const u32 split_before = quotient(block - before, order.split); // tiles; unused for a whole place
         whole = SPLITS_LAST_WAVE && block < order.whole_places;
-        const u32 index = whole ? block : before + shared;
-        rank = whole ? 0 : (int)(block - before - shared * order.split.value);
+        const u32 index = whole ? block : before + split_before;
+        rank = whole ? 0 : (int)(block - before - split_before * order.split.value);
         if (EXPERTS && index >= order.last_band * order.band_places.value) set_tile(order, index);
         else set_tile_in_band(order, index);
         token = EXPERTS ? 0 : m_tile * order.tile_tokens;

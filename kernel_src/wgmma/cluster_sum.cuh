@@ -13,6 +13,7 @@ struct ClusterSum {
     static constexpr int BLOCK_FRAGMENTS = BLOCK_STRIPS * FRAGMENTS, HALF = (FRAGMENTS + 1) / 2;
     // Large parts overwrite the ring, so they must wait until the whole cluster has left its main loop.
     static constexpr bool IN_RING = QK_PARTS_IN_RING;
+    static_assert(IN_RING || !SPLITS_LAST_WAVE, "a consumer that ends with a whole place would meet twice");
     SharedAddress arrived, parts;
     qk_divisor ranks;
     int split, rank;

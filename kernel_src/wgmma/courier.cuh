@@ -8,7 +8,7 @@
 
 DEVICE bool uses_couriers(const qk_matmul_arguments &arguments) { return COURIERS && arguments.by_couriers; }
 
-// All of such a launch's places do, but for a last one whose K is split.
+// A place whose K is split goes through the cluster instead.
 DEVICE bool goes_by_couriers(const qk_matmul_arguments &arguments, const BlockPlace &place) {
     return uses_couriers(arguments) && (place.whole || !SPLITS_LAST_WAVE);
 }

@@ -157,7 +157,7 @@ struct Block {
             consumer.strips[s].start(arguments.weights, strip, opaque_lane, place.k_tile);
         }
         if (!started) prepare_and_wait(arguments, place);
-        // Couriers must have left the ring before the cluster's sums overwrite it.
+        // The cluster waits for its couriers too, before its sums overwrite the ring.
         if (uses_couriers(arguments) && !goes_by_couriers(arguments, place)) mailbox.dismiss(ring, warp);
         OutputPair pairs[STRIPS];
 #pragma unroll
@@ -186,6 +186,7 @@ struct Block {
         if constexpr (NOTICES) for_each_notice(arguments, work);
         else for_each_place(arguments, work);
         const qk_grid_order &order = arguments.order;
+        // The places that follow whole waves go to the first blocks, one each.
         const bool ends_whole = SPLITS_LAST_WAVE && block_index() >= order.places - order.whole_places;
         if (uses_couriers(arguments) && (EXPERTS || ends_whole)) mailbox.dismiss(ring, warp);
         if (EXPERTS ? !started : ends_whole) cluster.stand_by();

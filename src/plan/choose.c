@@ -55,11 +55,15 @@ static int add_depths(const qk_problem *problem, const qk_target *target, int64_
     return count;
 }
 
+/* After more, to split the last could save little, and the network, which has seen few such launches, expects much. */
+enum { MOST_WHOLE_WAVES = 30 };
+
 static bool suits_split(const qk_problem *problem, int sm_count, int64_t m, const qk_plan *plan,
                         int64_t enough_blocks) {
     if (problem->flags & QK_OP_BATCH_INVARIANT) return plan->split == invariant_split(problem);
     const int64_t tiles = qk_tile_count(problem, &plan->tiling, m), whole = qk_whole_places(problem, plan, sm_count, m);
-    return plan->split == 1 || (whole > 0 ? whole < tiles : tiles <= enough_blocks);
+    if (plan->split == 1) return true;
+    return whole > 0 ? whole < tiles && whole <= (int64_t)MOST_WHOLE_WAVES * sm_count : tiles <= enough_blocks;
 }
 
 /* Appends the valid plans of one tiling. */

@@ -51,7 +51,7 @@ static double ending(const qk_costs *cost, const qk_demand *of) {
 }
 
 static double restarting(const qk_costs *cost, const qk_demand *of) {
-    /* Its producer runs ahead. Where only the last wave splits K, each before it counts as two with one restart. */
+    /* Its producer runs ahead. The demand counts a whole wave before a split one as two, so each has half of this. */
     if (of->persistent) return cost->store * of->fragments / of->split / 2;
     return ending(cost, of) + cost->block + (of->split > 1 ? cost->cluster : 0) + (of->experts ? cost->expert : 0);
 }

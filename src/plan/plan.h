@@ -19,7 +19,7 @@ static inline bool qk_uses_wgmma(const qk_tiling *tiling) { return tiling->stage
 
 typedef struct qk_plan {
     qk_tiling tiling;
-    int split;  /* blocks that share K: a cluster for wgmma, slices of the workspace for mma */
+    int split;  /* blocks that share K, but see qk_whole_places: a cluster for wgmma, workspace slices for mma */
     int stages; /* depth of the shared-memory ring */
     int teams;  /* copies of a wgmma tiling's warps and ring in one block, which share its K; else 1 */
 } qk_plan;

@@ -326,6 +326,16 @@ static TEST(pairs_split_only_a_half_empty_last_wave) {
     }
 }
 
+static TEST(very_long_launches_do_not_split_their_last_wave) {
+    qk_target target;
+    OK(qk_target_from_name("sm_90a", &target));
+    const qk_op_desc desc = qk_op_desc_for(57344, 8192, QK_UINT4, QK_F16);
+    qk_problem problem;
+    OK(qk_problem_from_desc(&desc, &problem));
+    for (int64_t m = 4096; m <= 11264; m += 256)
+        assert_int_equal(qk_choose_plan(&problem, &target, 132, m, QK_MAX_SPLIT).split, 1);
+}
+
 static TEST(damaged_plan_text_is_refused) {
     const qk_plan plan = {{.tokens = 16, .strips = 1, .n_warps = 8, .k_warps = 1}, 2, 4, 1};
     char text[QK_PLAN_TEXT_BYTES], changed[QK_PLAN_TEXT_BYTES + 16];
@@ -373,6 +383,7 @@ int main(void) {
                                        cmocka_unit_test(every_chosen_plan_can_run),
                                        cmocka_unit_test(every_format_has_kernels_on_every_target),
                                        cmocka_unit_test(pairs_split_only_a_half_empty_last_wave),
+                                       cmocka_unit_test(very_long_launches_do_not_split_their_last_wave),
                                        cmocka_unit_test(damaged_plan_text_is_refused),
                                        cmocka_unit_test(equal_names_mean_equal_source),
                                        cmocka_unit_test(a_ring_for_few_tokens_leaves_room_for_the_gather),
