@@ -22,8 +22,11 @@ DEVICE int tiles_before(int part, qk_divisor parts, int tiles) {
     return (int)quotient(part * ((u32)tiles / STEP_TILES), parts) * STEP_TILES;
 }
 
-// Persistent blocks may split K in just their last place, which halves the time of a half-empty last wave.
+// Persistent blocks may split K in just their last place, which halves the time of a half-empty last wave. One that is
+// emptier still is also split by channels, and only the first warpgroup works on it.
 constexpr bool SPLITS_LAST_WAVE = QK_PERSISTENT && !EXPERTS;
+
+DEVICE int last_wave_halves(const qk_grid_order &order) { return SPLITS_LAST_WAVE ? (int)order.halves : 0; }
 
 struct BlockPlace {
     bool whole; // is among the whole_places of such blocks, and so has all of K whatever the split
@@ -34,13 +37,14 @@ struct BlockPlace {
 
     DEVICE BlockPlace(const qk_matmul_arguments &arguments, u32 block) {
         const qk_grid_order &order = arguments.order;
-        const u32 before = SPLITS_LAST_WAVE ? order.whole_places : 0;
-        const u32 split_before = quotient(block - before, order.split); // tiles; unused for a whole place
+        const u32 before = SPLITS_LAST_WAVE ? order.whole_places : 0, halves = last_wave_halves(order);
+        const u32 cluster = quotient(block - before, order.split); // unused for a whole place
         whole = SPLITS_LAST_WAVE && block < order.whole_places;
-        const u32 index = whole ? block : before + split_before;
-        rank = whole ? 0 : (int)(block - before - split_before * order.split.value);
+        const u32 index = whole ? block : before + (cluster >> halves);
+        rank = whole ? 0 : (int)(block - before - cluster * order.split.value);
         if (EXPERTS && index >= order.last_band * order.band_places.value) set_tile(order, index);
         else set_tile_in_band(order, index);
+        if (!whole && cluster & halves) strip += BLOCK_STRIPS / 2;
         token = EXPERTS ? 0 : m_tile * order.tile_tokens;
         const int all = arguments.weights.k_tiles;
         k_tile = tiles_before(rank, order.split, all);

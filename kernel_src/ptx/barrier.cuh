@@ -28,6 +28,16 @@ DEVICE void barrier_wait(SharedAddress barrier, u32 parity) {
                  : "memory");
 }
 
+// Likewise, but sleeps for longer between its tests. Large products are at the card's power limit, so that saves time.
+DEVICE void barrier_wait_asleep(SharedAddress barrier, u32 parity) {
+    constexpr u32 MOST_NANOSECONDS = 100000;
+    asm volatile("{.reg .pred done;\n"
+                 "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1, %2;\n"
+                 "@!done bra again;}" ::"r"(barrier),
+                 "r"(parity), "n"(MOST_NANOSECONDS)
+                 : "memory");
+}
+
 // Whether barrier_wait would return at once.
 DEVICE bool barrier_has_passed(SharedAddress barrier, u32 parity) {
     u32 passed;

@@ -35,10 +35,11 @@ struct ClusterSum {
         return !place.whole && swaps_halves() ? rank * HALF * 8 : 0;
     }
 
-    DEVICE void init_barrier() const {
-        const int dealt = (int)quotient(BLOCK_FRAGMENTS - rank + split - 1, ranks);
+    DEVICE void init_barrier(const qk_grid_order &order) const {
+        const int fragments = BLOCK_FRAGMENTS >> last_wave_halves(order);
+        const int dealt = (int)quotient(fragments - rank + split - 1, ranks);
         barrier_init(arrived, 1);
-        barrier_arrive_expecting(arrived, (swaps_halves() ? BLOCK_FRAGMENTS / 2 : dealt * split) * FRAGMENT_BYTES);
+        barrier_arrive_expecting(arrived, (swaps_halves() ? fragments / 2 : dealt * split) * FRAGMENT_BYTES);
     }
 
     // Every warp calls start, meet, and at its end join or store. All arrive at the same one of those: under memcheck

@@ -86,7 +86,7 @@ struct Consumer {
     }
 
     // The first warpgroup's first passes at once.
-    DEVICE void wait_for_turn() { barrier_wait(ring.turn(warp / 4), (++at.turns + warp / 4) & 1); }
+    DEVICE void wait_for_turn() { barrier_wait_asleep(ring.turn(warp / 4), (++at.turns + warp / 4) & 1); }
 
     DEVICE void hand_over() const {
         if (lane == 0) barrier_arrive(ring.turn(1 - warp / 4));
@@ -115,6 +115,20 @@ struct Consumer {
             more = close_stage();
         }
         finish_steps(into);
+    }
+
+    // For a warpgroup that has no channels in the place. The producer and the other still wait for it at each step.
+    DEVICE void pass_over_tiles() {
+        at.agree_on_stage(ring);
+        at.set_steps(ring, place.steps());
+#pragma unroll 1
+        do {
+            barrier_wait_asleep(at.full, at.parity);
+            if constexpr (takes_turns(TOKENS)) wait_for_turn();
+            warp_sync(); // or a lane could miss a phase
+            if constexpr (takes_turns(TOKENS)) hand_over();
+            if (lane == 0) barrier_arrive(at.empty());
+        } while (at.advance(ring));
     }
 
     DEVICE void add_last_run(StripSums (&sums)[STRIPS]) {

@@ -36,13 +36,13 @@ struct Block {
 
     DEVICE bool is_producer() const { return warp == consumers + team; }
 
-    DEVICE void init_barriers() const {
+    DEVICE void init_barriers(const qk_grid_order &order) const {
         if (warp >= consumers || !is_elected()) return;
         ring.init_barriers(warp % N_WARPS);
         if (PREFETCHES && warp % N_WARPS == Prefetcher::CONSUMER) barrier_init(ring.probe_arrived(), 1);
         if (PREFETCHES && warp % N_WARPS == 0) barrier_init(ring.wait_ended(), 1);
         if (COURIERS && warp % 4 == 0) ring.init_mailbox(warp / 4);
-        if (warp == N_WARPS - 2 && cluster.split > 1) cluster.init_barrier();
+        if (warp == N_WARPS - 2 && cluster.split > 1) cluster.init_barrier(order);
         if (warp == N_WARPS - 1) ring.init_common_barriers(teams);
         barrier_publish();
     }
@@ -159,6 +159,10 @@ struct Block {
         if (!started) prepare_and_wait(arguments, place);
         // The cluster waits for its couriers too, before its sums overwrite the ring.
         if (uses_couriers(arguments) && !goes_by_couriers(arguments, place)) mailbox.dismiss(ring, warp);
+        if (last_wave_halves(arguments.order) && !place.whole && warp >= N_WARPS / 2) {
+            consumer.pass_over_tiles();
+            return cluster.join();
+        }
         OutputPair pairs[STRIPS];
 #pragma unroll
         for (int s = 0; s < STRIPS; s++)
@@ -197,7 +201,7 @@ struct Block {
 KERNEL(qk_matmul_arguments, QK_THREADS, QK_RESIDENT_BLOCKS) {
     if constexpr (PREFETCHES && !EXPERTS) prefetch_heads(arguments);
     Block block(arguments);
-    block.init_barriers();
+    block.init_barriers(arguments.order);
     warp_sync();
     if (!PRODUCER_SYNCS_LATE || !block.is_producer()) block.wait_for_barriers();
     if (block.warp >= block.consumers) block.run_producer(arguments);

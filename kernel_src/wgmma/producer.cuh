@@ -90,7 +90,9 @@ struct Producer {
         at.set_steps(ring, place.steps() - first_step);
 #pragma unroll 1
         do {
-            barrier_wait(at.empty(), at.parity ^ 1); // which passes at once on the first way round
+            // This passes at once on the first way round.
+            if constexpr (QK_PERSISTENT) barrier_wait_asleep(at.empty(), at.parity ^ 1);
+            else barrier_wait(at.empty(), at.parity ^ 1);
             if (is_elected()) {
                 load_weights(at.weights, at.full);
                 load_x(at);

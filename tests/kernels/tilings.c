@@ -62,16 +62,19 @@ TEST(couriers) {
     expect_cases();
 }
 
-/* N is five blocks wide. So one, two and three tiles of M leave a last wave for one pair, for both, and one too full
- * to split. The fifth SM has no partner. */
+/* N is five blocks wide. On four SMs one, two and three tiles of M then leave a last wave that is split by K and by
+ * channels, one that is split by K alone, and one too full to split. The fifth SM has no partner. On 14 SMs, one tile
+ * of M fills no wave, and three leave some pairs without a last place. */
 static void add_with_last_wave(layer_case layer, bool (*wanted)(const qk_problem *, const qk_tiling *)) {
-    layer.sm_count = 5;
     layer.split = 2;
     layer.tokens[0] = 3;
     layer.tokens[1] = 259;
     layer.tokens[2] = sized(0, 1100);
     layer.only_exact = !suite.large;
     layer.trial.inputs.bias = layer.trial.inputs.brief = true;
+    layer.sm_count = 5;
+    add_for_tilings(layer, wanted);
+    layer.sm_count = 14;
     add_for_tilings(layer, wanted);
 }
 
