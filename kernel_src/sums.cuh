@@ -63,8 +63,10 @@ DEVICE void total_strip(const Sum (&sums)[SUMS], const Strip &strip, const Token
                         Fragment (&totals)[SUMS / 4]) {
 #pragma unroll
     for (int i = 0; i < SUMS; i++) {
-        float total = (float)sums[i] * (strip.row_scale(i / 2 % 2) * scalar);
+        float total = (float)sums[i];
+        // The tokens' come first, which frees their registers.
         if constexpr (X_BYTES == 1 && !X_BLOCK_SCALES) total *= tokens.of(i);
+        total *= strip.row_scale(i / 2 % 2) * scalar;
         totals[i / 4].at[i % 4] = OUTPUT == Type::int32 ? (Total)sums[i] : (Total)total;
     }
 }

@@ -83,7 +83,10 @@ static const qk_format formats[] = {
     {.layout = QK_LAYOUT_GGUF_Q3_K, .activation = QK_BF16},
     {QK_FORMAT(UINT2, 64, F16, FLOAT), .gate = QK_GATE_SILU},
     {QK_FORMAT(UINT2, 16, F32, FLOAT), .activation = QK_BF16},
-    {QK_FORMAT(UINT3, 32, UINT6, OFFSET)}};
+    {QK_FORMAT(UINT3, 32, UINT6, OFFSET)},
+    /* The highest tile has few registers left for the scales of its tokens. */
+    {QK_FORMAT(UINT4, QK_WHOLE_ROW, F16, CONSTANT), .zero = 8, X8(INT8, TOKEN)},
+    {QK_FORMAT(INT8, QK_WHOLE_ROW, BF16, NONE), X8(INT8, TOKEN), .output = QK_BF16}};
 
 typedef struct job {
     const struct card *card;
