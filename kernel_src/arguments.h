@@ -49,7 +49,8 @@ typedef struct qk_divisor {
 
 /* Blocks are numbered by rank, then token tile within a band, then channels, then band. A band's token tiles run
  * together, and so find the weights in L2. With experts there are as many token tiles as any routing can need.
- * Those from `last_band` on are mostly short or empty, so each is a band of its own, and the empty ones come last. */
+ * Those from `last_band` on are mostly short or empty, so each is a band of its own, and the empty ones come last.
+ * Whole places have no ranks. Where the later ones are halved, the half counts after the rank. */
 typedef struct qk_grid_order {
     qk_divisor split; /* consecutive blocks that share K */
     qk_divisor band_tiles, last_band_tiles, band_places;

@@ -28,7 +28,7 @@ DEVICE void barrier_wait(SharedAddress barrier, u32 parity) {
                  : "memory");
 }
 
-// Likewise, but sleeps for longer between its tests. Large products are at the card's power limit, so that saves time.
+// Likewise, but with longer sleeps between its tests, which leave more of the card's power limit to the products.
 DEVICE void barrier_wait_asleep(SharedAddress barrier, u32 parity) {
     constexpr u32 MOST_NANOSECONDS = 100000;
     asm volatile("{.reg .pred done;\n"

@@ -45,8 +45,8 @@ int qk_shared_bytes(const qk_problem *problem, const qk_packing *packing, const 
 /* Blocks that one SM holds at once. */
 int qk_sm_places(const qk_problem *problem, const qk_packing *packing, const qk_target *target, const qk_plan *plan);
 
-/* Tiles of y along N, along M and in all, and the parts that they are split into. With experts, that is the most that
- * any routing needs. */
+/* Tiles of y along N, along M and in all, and their parts if every tile's K were split. With experts, that is the
+ * most that any routing needs. */
 int64_t qk_block_columns(const qk_problem *problem, const qk_tiling *tiling);
 int64_t qk_block_rows(const qk_problem *problem, const qk_tiling *tiling, int64_t m);
 int64_t qk_tile_count(const qk_problem *problem, const qk_tiling *tiling, int64_t m);

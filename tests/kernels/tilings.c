@@ -84,11 +84,12 @@ static bool has_two_strips(const qk_problem *problem, const qk_tiling *tiling) {
 
 TEST(split_last_waves) {
     if (suite.backend != QK_BACKEND_WGMMA) return;
-    layer_case plain = {.desc = layer_desc(G256_INT_TO_F32, 530, 328)}, gated = named_case("q4_0", QK_F16, 528, 384);
+    layer_case plain = {.desc = layer_desc(G256_INT_TO_F32, 630, 328)}, gated = named_case("q4_0", QK_F16, 624, 384);
     plain.trial.inputs.residual = QK_RESIDUAL_IN_PLACE;
     add_with_last_wave(plain, qk_tiling_is_persistent);
+    /* Here the second half of the last tile has no channel. */
     add_with_last_wave(named_case("fp8-block", QK_E4M3, 530, 328), is_lowest_persistent);
-    plain.desc.n = 1100; /* for blocks that are twice as wide */
+    plain.desc.n = 1250; /* for blocks that are twice as wide */
     add_with_last_wave(plain, has_two_strips);
     gated.desc.gate = QK_GATE_SILU;
     add_with_last_wave(gated, has_couriers);
