@@ -255,7 +255,7 @@ qk_grid_order qk_grid_order_of(const qk_problem *problem, const qk_plan *plan, i
                            .columns = qk_divisor_of(columns),
                            .last_band = (unsigned)last,
                            .places = (unsigned)(whole + (split << halves)),
-                           .whole_places = (unsigned)whole,
+                           .whole_places = (unsigned)whole & INT32_MAX,
                            .halves = halves,
                            .tile_tokens = qk_uses_wgmma(tiling) ? (int)qk_ceil_div(m, rows) : tiling->tokens};
 }
