@@ -246,15 +246,15 @@ qk_grid_order qk_grid_order_of(const qk_problem *problem, const qk_plan *plan, i
     const int64_t band = qk_ceil_div(sharing, qk_ceil_div(sharing, 2048 / tiling->tokens));
     const int64_t filled_bands = problem->experts ? qk_ceil_div(m, band * tiling->tokens) : rows;
     const int64_t last = qk_min(filled_bands, (problem->experts ? rows : rows - 1) / band);
-    const int64_t whole = qk_whole_places(problem, plan, sm_count, m), split = (rows * columns - whole) * plan->split;
-    const bool halves = whole > 0 && split > 0 && 2 * split <= sm_count && tiling->n_warps == 8;
+    const int64_t whole = qk_whole_places(problem, plan, sm_count, m), parts = (rows * columns - whole) * plan->split;
+    const bool halves = whole > 0 && parts > 0 && 2 * parts <= sm_count && tiling->n_warps == 8;
     return (qk_grid_order){.split = qk_divisor_of(plan->split),
                            .band_tiles = qk_divisor_of(band),
                            .last_band_tiles = qk_divisor_of(problem->experts ? 1 : rows - last * band),
                            .band_places = qk_divisor_of(band * columns),
                            .columns = qk_divisor_of(columns),
                            .last_band = (unsigned)last,
-                           .places = (unsigned)(whole + (split << halves)),
+                           .places = (unsigned)(whole + (parts << halves)),
                            .whole_places = (unsigned)whole & INT32_MAX,
                            .halves = halves,
                            .tile_tokens = qk_uses_wgmma(tiling) ? (int)qk_ceil_div(m, rows) : tiling->tokens};
