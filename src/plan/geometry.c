@@ -5,7 +5,7 @@
 
 #include <inttypes.h>
 
-enum { WARP = 32, FRAGMENT_BYTES = 512, MAX_WORKSPACE_BYTES = 16 << 20 };
+enum { WARP = 32, FRAGMENT_BYTES = 512, BAND_BYTES = 2048, MAX_WORKSPACE_BYTES = 16 << 20 };
 
 static int block_fragments(const qk_tiling *tiling) { return qk_tiling_strips(tiling) * tiling->tokens / 8; }
 static int thread_sums(const qk_tiling *tiling) {
@@ -238,12 +238,17 @@ qk_divisor qk_divisor_of(int64_t value) {
 }
 
 /* A wave of blocks moves along K together, so it reads least from memory when a band's tokens have about as many bytes
- * as its channels. */
+ * as its channels: BAND_BYTES for each k. Long products reach the power limit, where those reads cost time. */
+static int64_t band_tiles(const qk_problem *problem, const qk_tiling *tiling, int64_t m) {
+    const int64_t sharing = qk_ceil_div(m, qk_max(problem->experts, 1) * tiling->tokens);
+    const int64_t bytes = sharing * tiling->tokens * (int64_t)qk_type_bytes(problem->activation);
+    return qk_ceil_div(sharing, qk_max((bytes + BAND_BYTES / 2) / BAND_BYTES, 1));
+}
+
 qk_grid_order qk_grid_order_of(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m) {
     const qk_tiling *tiling = &plan->tiling;
     const int64_t rows = qk_block_rows(problem, tiling, m), columns = qk_block_columns(problem, tiling);
-    const int64_t sharing = qk_ceil_div(m, qk_max(problem->experts, 1) * tiling->tokens);
-    const int64_t band = qk_ceil_div(sharing, qk_ceil_div(sharing, 2048 / tiling->tokens));
+    const int64_t band = band_tiles(problem, tiling, m);
     const int64_t filled_bands = problem->experts ? qk_ceil_div(m, band * tiling->tokens) : rows;
     const int64_t last = qk_min(filled_bands, (problem->experts ? rows : rows - 1) / band);
     const int64_t whole = qk_whole_places(problem, plan, sm_count, m), parts = (rows * columns - whole) * plan->split;

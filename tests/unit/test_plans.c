@@ -334,6 +334,23 @@ static TEST(pairs_split_only_a_half_empty_last_wave) {
     }
 }
 
+static TEST(bands_are_even_and_near_their_best_height) {
+    static const struct {
+        qk_type activation;
+        int m, band_tiles, last_band_tiles;
+    } launches[] = {{QK_F16, 1, 1, 1},    {QK_F16, 1280, 5, 5}, {QK_F16, 1281, 3, 3},
+                    {QK_F16, 1792, 4, 3}, {QK_F16, 4096, 4, 4}, {QK_INT8, 4096, 8, 8}};
+    for (size_t i = 0; i < QK_COUNT_OF(launches); i++) {
+        const qk_op_desc desc = qk_op_desc_for(8192, 8192, QK_UINT4, launches[i].activation);
+        qk_problem problem;
+        OK(qk_problem_from_desc(&desc, &problem));
+        const qk_plan plan = {{.tokens = 256, .strips = 1, .n_warps = 8, .k_warps = 1}, 1, 3, 1};
+        const qk_grid_order order = qk_grid_order_of(&problem, &plan, 132, launches[i].m);
+        assert_int_equal(order.band_tiles.value, launches[i].band_tiles);
+        assert_int_equal(order.last_band_tiles.value, launches[i].last_band_tiles);
+    }
+}
+
 static TEST(very_long_launches_do_not_split_their_last_wave) {
     qk_target target;
     OK(qk_target_from_name("sm_90a", &target));
@@ -391,6 +408,7 @@ int main(void) {
                                        cmocka_unit_test(every_chosen_plan_can_run),
                                        cmocka_unit_test(every_format_has_kernels_on_every_target),
                                        cmocka_unit_test(pairs_split_only_a_half_empty_last_wave),
+                                       cmocka_unit_test(bands_are_even_and_near_their_best_height),
                                        cmocka_unit_test(very_long_launches_do_not_split_their_last_wave),
                                        cmocka_unit_test(damaged_plan_text_is_refused),
                                        cmocka_unit_test(equal_names_mean_equal_source),
