@@ -3,6 +3,7 @@
 #include "plan/pace.h"
 
 #include "base/integers.h"
+#include "base/numbers.h"
 #include "plan/geometry.h"
 
 /* Of the whole launch: about what memory delivers in the time of one trip, and half of L2. */
@@ -69,7 +70,9 @@ qk_pace qk_pace_of(const qk_problem *problem, const qk_packing *packing, const q
     const int64_t window =
         qk_min(qk_max(WINDOW_BYTES / strips * QK_TILE_STRIPS / 128 * 128, LEAST_WINDOW), MOST_WINDOW);
     pace.window_bytes = (int)(places == 1 ? 2 * window : window);
-    pace.prefetched_tiles = (int)qk_min(MOST_PREFETCHED_BYTES / wave_tile_bytes, MOST_PREFETCHED_TILES);
+    /* The narrowest codes come faster than they are decoded, and the prefetcher would only take instructions. */
+    if (problem->experts || qk_type_bits(packing->code) > 2)
+        pace.prefetched_tiles = (int)qk_min(MOST_PREFETCHED_BYTES / wave_tile_bytes, MOST_PREFETCHED_TILES);
     /* Where a like launch fits beside this one it starts all at once, and needs only a few steps' notice. */
     const int run = packing->k_tiles / (plan->split * plan->teams);
     if (run <= SHORT_RUN) pace.eighths = 4;
