@@ -23,28 +23,40 @@ constexpr float SCALES_FACTOR = BIAS_IN_SCALES ? 0x1p114F : 1, SUMS_FACTOR = BIA
                                                                                             : 1;
 constexpr bool BOOSTED = BIAS_IN_SCALES || (SCALE_WEIGHTS && WIDE_SCALES && ACTIVATION == Type::f16 && !F16_ACCUMULATE);
 
-// A group's scales and offsets as they go on the weights: both channels', in the activations' type.
-struct WeightTerms {
-    u32 scales, offsets;
+// Where these decoders of integers were measured to be the quicker ones.
+constexpr bool F16_INTEGERS = ACTIVATION == Type::f16 && !is_table(CODE) && !is_small_float(CODE);
+constexpr bool TWO_BITS_BY_BYTES = F16_INTEGERS && BITS == 2 && SCALE_WEIGHTS && QK_STEP_TILES > 1;
+constexpr bool FOUR_BITS_BY_BYTES = F16_INTEGERS && BITS == 4 && SUM_RUNS == 1;
 
-    static DEVICE u32 boosted(const RowFactors &row, float first, float second) {
-        if constexpr (BOOSTED)
-            return pair_from_floats<ACTIVATION>(first * row.boost[0] * SCALES_FACTOR,
-                                                second * row.boost[1] * SCALES_FACTOR);
-        else return pair_from_floats<ACTIVATION>(first, second);
+// A group's scales and offsets as they go on the weights, in the activations' type. One pair holds both channels'
+// scales, or else each channel has a pair of its scale and offset, for which an fma reads one register.
+struct WeightTerms {
+    static constexpr int PAIRS = FLOAT_ZEROS ? 2 : 1;
+    u32 pairs[PAIRS];
+
+    static DEVICE float boosted(float term, const RowFactors &row, int c) {
+        return BOOSTED ? term * row.boost[c] * SCALES_FACTOR : term;
     }
 
     template <int COUNT> DEVICE void set(const Groups<COUNT> &groups, int group, const RowFactors &row) {
-        if constexpr (SCALE_TYPE == ACTIVATION) scales = groups.scales.words[group];
-        else if constexpr (SCALE_TYPE == Type::e4m3 && ACTIVATION == Type::f16)
-            scales = fp8_to_f16<SCALE_TYPE>({groups.scales.words[group / 2], group % 2 * 16});
-        else scales = boosted(row, groups.scale(group, 0), groups.scale(group, 1));
-        offsets = FLOAT_ZEROS ? boosted(row, groups.offset(group, 0), groups.offset(group, 1)) : 0;
+        const auto scale = [&](int c) { return boosted(groups.scale(group, c), row, c); };
+        if constexpr (FLOAT_ZEROS) {
+#pragma unroll
+            for (int c = 0; c < PAIRS; c++)
+                pairs[c] = pair_from_floats<ACTIVATION>(scale(c), boosted(groups.offset(group, c), row, c));
+        } else if constexpr (SCALE_TYPE == ACTIVATION) {
+            pairs[0] = groups.scales.words[group];
+        } else if constexpr (SCALE_TYPE == Type::e4m3 && ACTIVATION == Type::f16) {
+            pairs[0] = fp8_to_f16<SCALE_TYPE>({groups.scales.words[group / 2], group % 2 * 16});
+        } else {
+            pairs[0] = pair_from_floats<ACTIVATION>(scale(0), scale(1));
+        }
     }
 
     DEVICE u32 apply(u32 values, int c) const {
-        if constexpr (FLOAT_ZEROS) return pair_fma<ACTIVATION>(values, both_halves(scales, c), both_halves(offsets, c));
-        else return pair_multiply<ACTIVATION>(values, both_halves(scales, c));
+        const u32 pair = pairs[c % PAIRS];
+        if constexpr (FLOAT_ZEROS) return pair_fma<ACTIVATION>(values, both_halves(pair, 0), both_halves(pair, 1));
+        else return pair_multiply<ACTIVATION>(values, both_halves(pair, c));
     }
 };
 
@@ -90,7 +102,7 @@ struct Strip : Either<GROUPS_APART, ApartReader, TileReader> {
     // Reads what holds for the whole row, or for many tiles from this one on.
     DEVICE void start(const qk_packed_weights &weights, int strip, int own_lane, int k_tile) {
         lane = own_lane;
-        opaque_zero = ACTIVATION == Type::e4m3 ? (u32)lane / WARP : 0;
+        opaque_zero = ACTIVATION == Type::e4m3 || FOUR_BITS_BY_BYTES ? (u32)lane / WARP : 0;
         channel = lane_channel(strip, lane);
         row = row_factors(weights, channel);
         start_groups(weights, channel, k_tile, groups);
@@ -133,9 +145,9 @@ struct Strip : Either<GROUPS_APART, ApartReader, TileReader> {
 
     DEVICE void enter_group(int group) {
         if constexpr (SHARE_TERMS) {
-            terms.scales = from_quad(own_terms[group % OWN_GROUPS].scales, group / OWN_GROUPS);
-            if constexpr (FLOAT_ZEROS)
-                terms.offsets = from_quad(own_terms[group % OWN_GROUPS].offsets, group / OWN_GROUPS);
+#pragma unroll
+            for (int i = 0; i < WeightTerms::PAIRS; i++)
+                terms.pairs[i] = from_quad(own_terms[group % OWN_GROUPS].pairs[i], group / OWN_GROUPS);
         } else {
             terms.set(groups, group, row);
         }
@@ -148,6 +160,8 @@ struct Strip : Either<GROUPS_APART, ApartReader, TileReader> {
         if constexpr (X_BYTES == 1) return decode_to_bytes(field, zeros >> 16 * (i % 2) & 0xff, opaque_zero);
         else if constexpr (is_table(CODE)) return decode_by_table(field, lane);
         else if constexpr (is_small_float(CODE)) return decode_floats < !BIAS_IN_SUMS && !BIAS_IN_SCALES > (field);
+        else if constexpr (TWO_BITS_BY_BYTES) return decode_two_bits(field, zeros, i % 2, opaque_zero);
+        else if constexpr (FOUR_BITS_BY_BYTES) return decode_four_bits(field, zeros, i % 2, opaque_zero);
         else return decode_integers(field, zeros, i % 2, opaque_zero);
     }
 

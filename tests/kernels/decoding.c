@@ -102,6 +102,39 @@ TEST(signs_around_other_zeros) {
     expect_cases();
 }
 
+/* Each pair of channels has its own pair of zeros, and meets every pair of codes along K. */
+static void list_codes_and_zeros(qk_layer *layer) {
+    const qk_problem *problem = &layer->problem;
+    const qk_field_view codes = qk_layer_view(layer, QK_FIELD_CODE), zeros = qk_layer_view(layer, QK_FIELD_ZERO);
+    const uint32_t mask = (1U << codes.bits) - 1;
+    for (int64_t row = 0; row < problem->n; row++) {
+        const int64_t shift = row % 2 * codes.bits;
+        for (int64_t k = 0; k < problem->k; k++)
+            qk_write_field(&codes, row, k, (uint32_t)((k + row / 2) >> shift) & mask);
+        for (int64_t group = 0; group < problem->group_count; group++)
+            qk_write_field(&zeros, row, group, (uint32_t)(row / 2 >> shift) & mask);
+    }
+}
+
+static bool is_low(const qk_problem *problem, const qk_tiling *tiling) {
+    (void)problem;
+    return is_thorough() ? tiling->tokens <= 32 : tiling->tokens == 16 && tiling->n_warps <= 4;
+}
+
+/* Low tiles decode a byte of two channels' codes together. */
+TEST(neighbouring_codes_and_zeros) {
+    const qk_format formats[] = {{QK_FORMAT(UINT2, 16, F16, INT), .output = QK_F32},
+                                 {QK_FORMAT(UINT4, 128, F16, INT), .output = QK_F32}};
+    for (size_t i = 0; i < QK_COUNT_OF(formats); i++) {
+        layer_case listed = one_hot_case(qk_format_desc(&formats[i], 2 << 2 * qk_type_bits(formats[i].weight), 256),
+                                         list_codes_and_zeros);
+        listed.only_exact = true;
+        listed.unpack = false;
+        add_for_tilings(listed, is_low);
+    }
+    expect_cases();
+}
+
 /* N and K end inside a word of the layouts that pack along them. */
 TEST(every_code_in_every_layout) {
     for (qk_type type = QK_UINT1; type <= QK_IQ4_NL && is_last_backend(); type++) {

@@ -19,7 +19,7 @@
     F(formats_with_f16_sums) F(reported_formats) F(k_shorter_than_an_8_bit_step) F(global_scale_comes_before_rounding) \
     F(engine_layers) F(another_vocabulary_compiles_nothing) F(bad_g_idx_is_refused) F(batch_invariance_of_formats)     \
     F(g_idx_must_agree_with_a_plain_order) F(g_idx_means_nothing_without_scales) F(e4m3_codes_and_scales)           \
-    F(signs_around_other_zeros)
+    F(signs_around_other_zeros) F(neighbouring_codes_and_zeros)
 // clang-format on
 
 #define DECLARE_TEST(name) TEST(name);
