@@ -24,23 +24,24 @@ DEVICE u32 decode_narrow_integers(CodeField field, u32 zeros, int channel, u32 o
     return less_zero(counted, at, zeros, channel);
 }
 
-// The lowest tiles are bound by instructions and by the registers that those read. The next two decoders, for fp16,
-// first give each byte of codes a half of its own.
-DEVICE u32 byte_below(u32 high_byte, CodeField field) {
-    return pick_bytes(field.word, high_byte, field.at < 8 ? 0x5250 : 0x5351);
+// Low tiles are bound by instructions, and by the registers that those read. The next two decoders save some of each.
+// They start from an fp16 that has the field's whole byte as its low one, and the high byte of `number`.
+DEVICE u32 with_low_byte(u32 number, CodeField field) {
+    return pick_bytes(field.word, number, field.at < 8 ? 0x5250 : 0x5351);
 }
 
 // Under an exponent of all ones, one mask both takes a code and sets its power of two.
 DEVICE u32 decode_two_bits(CodeField field, u32 zeros, int channel, u32 opaque_zero) {
     const int at = field.at % 8;
-    const u32 counted = byte_below(0x7c00 + opaque_zero, field) & (counting_from(at) | twice(3 << at));
+    const u32 counted = with_low_byte(0x7c00 + opaque_zero, field) & (counting_from(at) | twice(3 << at));
     return less_zero(counted, at, zeros, channel);
 }
 
-// The second channel's code needs no mask: it is what the byte loses when that channel's zero takes its place.
+// A byte holds a code of each channel, c0 and c1. With both = 64 + c1 + c0 / 16 and first = 1024 + 16 * z1 + c0,
+// c1 - z1 is both - first / 16, and needs no mask of its own.
 DEVICE u32 decode_four_bits(CodeField field, u32 zeros, int channel, u32 opaque_zero) {
     constexpr u32 MINUS_SIXTEENTH = twice(0xac00);
-    const u32 both = byte_below(counting_from(4) + opaque_zero, field);
+    const u32 both = with_low_byte(counting_from(4) + opaque_zero, field);
     const u32 start = counting_from(0) + (channel_pair(zeros, 1) << 4) + opaque_zero;
     const u32 first = and_xor(both, twice(15), start);
     if (channel == 1) return pair_fma<ACTIVATION>(first, MINUS_SIXTEENTH, both);

@@ -23,16 +23,16 @@ constexpr float SCALES_FACTOR = BIAS_IN_SCALES ? 0x1p114F : 1, SUMS_FACTOR = BIA
                                                                                             : 1;
 constexpr bool BOOSTED = BIAS_IN_SCALES || (SCALE_WEIGHTS && WIDE_SCALES && ACTIVATION == Type::f16 && !F16_ACCUMULATE);
 
-// Where these decoders of integers were measured to be the quicker ones.
 constexpr bool F16_INTEGERS = ACTIVATION == Type::f16 && !is_table(CODE) && !is_small_float(CODE);
+// Where these decoders were measured to be the quicker ones.
 constexpr bool TWO_BITS_BY_BYTES = F16_INTEGERS && BITS == 2 && SCALE_WEIGHTS && QK_STEP_TILES > 1;
 constexpr bool FOUR_BITS_BY_BYTES = F16_INTEGERS && BITS == 4 && SUM_RUNS == 1;
 
 // A group's scales and offsets as they go on the weights, in the activations' type. One pair holds both channels'
 // scales, or else each channel has a pair of its scale and offset, for which an fma reads one register.
 struct WeightTerms {
-    static constexpr int PAIRS = FLOAT_ZEROS ? 2 : 1;
-    u32 pairs[PAIRS];
+    static constexpr int WORDS = FLOAT_ZEROS ? 2 : 1;
+    u32 pairs[WORDS];
 
     static DEVICE float boosted(float term, const RowFactors &row, int c) {
         return BOOSTED ? term * row.boost[c] * SCALES_FACTOR : term;
@@ -42,7 +42,7 @@ struct WeightTerms {
         const auto scale = [&](int c) { return boosted(groups.scale(group, c), row, c); };
         if constexpr (FLOAT_ZEROS) {
 #pragma unroll
-            for (int c = 0; c < PAIRS; c++)
+            for (int c = 0; c < WORDS; c++)
                 pairs[c] = pair_from_floats<ACTIVATION>(scale(c), boosted(groups.offset(group, c), row, c));
         } else if constexpr (SCALE_TYPE == ACTIVATION) {
             pairs[0] = groups.scales.words[group];
@@ -54,7 +54,7 @@ struct WeightTerms {
     }
 
     DEVICE u32 apply(u32 values, int c) const {
-        const u32 pair = pairs[c % PAIRS];
+        const u32 pair = pairs[c % WORDS];
         if constexpr (FLOAT_ZEROS) return pair_fma<ACTIVATION>(values, both_halves(pair, 0), both_halves(pair, 1));
         else return pair_multiply<ACTIVATION>(values, both_halves(pair, c));
     }
@@ -146,7 +146,7 @@ struct Strip : Either<GROUPS_APART, ApartReader, TileReader> {
     DEVICE void enter_group(int group) {
         if constexpr (SHARE_TERMS) {
 #pragma unroll
-            for (int i = 0; i < WeightTerms::PAIRS; i++)
+            for (int i = 0; i < WeightTerms::WORDS; i++)
                 terms.pairs[i] = from_quad(own_terms[group % OWN_GROUPS].pairs[i], group / OWN_GROUPS);
         } else {
             terms.set(groups, group, row);

@@ -238,7 +238,8 @@ qk_divisor qk_divisor_of(int64_t value) {
 }
 
 /* A wave of blocks moves along K together, so it reads least from memory when a band's tokens have about as many bytes
- * as its channels: BAND_BYTES for each k. Long products reach the power limit, where those reads cost time. */
+ * as its channels: BAND_BYTES for each k. Long products reach the power limit, where those reads cost time. The tiles
+ * of M that share a matrix are cut evenly into the nearest number of such bands. */
 static int64_t band_tiles(const qk_problem *problem, const qk_tiling *tiling, int64_t m) {
     const int64_t sharing = qk_ceil_div(m, qk_max(problem->experts, 1) * tiling->tokens);
     const int64_t bytes = sharing * tiling->tokens * (int64_t)qk_type_bytes(problem->activation);

@@ -36,6 +36,21 @@ TEST(persistent_blocks) {
     expect_cases();
 }
 
+static bool is_high(const qk_problem *problem, const qk_tiling *tiling) {
+    (void)problem;
+    return is_thorough() ? tiling->tokens >= 64 : tiling->tokens == (qk_uses_wgmma(tiling) ? 256 : 64);
+}
+
+/* 25 tiles of 64 tokens and 7 of 256 each make two bands, of which the last is shorter. */
+TEST(uneven_bands) {
+    const layer_case layer = {.desc = layer_desc(USUAL, sized(130, 1300), 136),
+                              .tokens = {1600, sized(0, 3300)},
+                              .only_exact = true,
+                              .trial.inputs.brief = true};
+    add_for_tilings(layer, is_high);
+    expect_cases();
+}
+
 static bool has_couriers(const qk_problem *problem, const qk_tiling *tiling) {
     return qk_tiling_has_couriers(problem, tiling) &&
            (is_thorough() || tiling->tokens == (problem->k == 128 ? 128 : 256));

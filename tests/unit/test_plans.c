@@ -351,6 +351,20 @@ static TEST(bands_are_even_and_near_their_best_height) {
     }
 }
 
+static TEST(the_narrowest_codes_are_not_prefetched) {
+    qk_target target;
+    OK(qk_target_from_name("sm_90a", &target));
+    for (qk_type weight = QK_UINT1; weight <= QK_UINT4; weight++) {
+        const qk_op_desc desc = qk_op_desc_for(4096, 14336, weight, QK_F16);
+        qk_problem problem;
+        OK(qk_problem_from_desc(&desc, &problem));
+        const qk_packing packing = qk_packing_of(&problem);
+        const qk_plan plan = {{.tokens = 16, .strips = 1, .n_warps = 4, .k_warps = 1}, 2, 3, 2};
+        const qk_pace pace = qk_pace_of(&problem, &packing, &target, &plan, 128, 132, true);
+        assert_int_equal(pace.prefetched_tiles > 0, weight > QK_UINT2);
+    }
+}
+
 static TEST(very_long_launches_do_not_split_their_last_wave) {
     qk_target target;
     OK(qk_target_from_name("sm_90a", &target));
@@ -409,6 +423,7 @@ int main(void) {
                                        cmocka_unit_test(every_format_has_kernels_on_every_target),
                                        cmocka_unit_test(pairs_split_only_a_half_empty_last_wave),
                                        cmocka_unit_test(bands_are_even_and_near_their_best_height),
+                                       cmocka_unit_test(the_narrowest_codes_are_not_prefetched),
                                        cmocka_unit_test(very_long_launches_do_not_split_their_last_wave),
                                        cmocka_unit_test(damaged_plan_text_is_refused),
                                        cmocka_unit_test(equal_names_mean_equal_source),
