@@ -100,6 +100,8 @@ static void a_fork_among_busy_threads_never_hangs(void **state) {
     pthread_t threads[3];
     for (size_t i = 0; i < QK_COUNT_OF(threads); i++)
         assert_int_equal(pthread_create(&threads[i], NULL, keep_busy, &shared), 0);
+    /* A thread allocates as it starts, and a child would inherit that lock of AddressSanitizer's allocator. */
+    while (shared.runners < (int)QK_COUNT_OF(threads)) sleep_for(0.001);
     const int forks = repeats(10, 100);
     for (int i = 0; i < forks; i++) expect_success(start_child(use_inherited_cache, &shared));
     shared.stop = 1;
