@@ -42,10 +42,10 @@ DEVICE u32 decode_two_bits(CodeField field, u32 zeros, int channel, u32 opaque_z
 DEVICE u32 decode_four_bits(CodeField field, u32 zeros, int channel, u32 opaque_zero) {
     constexpr u32 MINUS_SIXTEENTH = twice(0xac00);
     const u32 both = with_low_byte(counting_from(4) + opaque_zero, field);
-    const u32 start = counting_from(0) + (channel_pair(zeros, 1) << 4) + opaque_zero;
-    const u32 first = and_xor(both, twice(15), start);
+    const u32 sixteen_z1 = channel_pair(zeros, 1) << 4;
+    const u32 first = and_xor(both, twice(15), counting_from(0) + sixteen_z1 + opaque_zero);
     if (channel == 1) return pair_fma<ACTIVATION>(first, MINUS_SIXTEENTH, both);
-    return less_zero(first, 0, zeros + (channel_pair(zeros, 1) << 4), 0);
+    return less_zero(first, 0, zeros + sixteen_z1, 0);
 }
 
 // bf16 has room for seven bits. They make 128 + low, and the eighth makes -128 if set and -256 if not.

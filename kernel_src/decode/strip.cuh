@@ -97,7 +97,9 @@ struct Strip : Either<GROUPS_APART, ApartReader, TileReader> {
     NearSupers second_level;
     SharedAddress codes_at;
     int lane, channel;
-    u32 opaque_zero; // 0, or lane / WARP, which ptxas cannot fold: a decoder's constants then stay in registers
+    // 0, or lane / WARP, which ptxas cannot fold: a decoder's constants then stay in registers. For double steps
+    // Consumer::prepare_double_steps sets it.
+    u32 opaque_zero;
 
     // Reads what holds for the whole row, or for many tiles from this one on.
     DEVICE void start(const qk_packed_weights &weights, int strip, int own_lane, int k_tile) {
