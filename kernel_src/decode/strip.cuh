@@ -97,14 +97,13 @@ struct Strip : Either<GROUPS_APART, ApartReader, TileReader> {
     NearSupers second_level;
     SharedAddress codes_at;
     int lane, channel;
-    // 0, or lane / WARP, which ptxas cannot fold: a decoder's constants then stay in registers. For double steps
-    // Consumer::prepare_double_steps sets it.
+    // 0, or lane / WARP, which ptxas cannot fold: a decoder's constants then stay in registers.
     u32 opaque_zero;
 
     // Reads what holds for the whole row, or for many tiles from this one on.
     DEVICE void start(const qk_packed_weights &weights, int strip, int own_lane, int k_tile) {
         lane = own_lane;
-        opaque_zero = ACTIVATION == Type::e4m3 || FOUR_BITS_BY_BYTES ? (u32)lane / WARP : 0;
+        opaque_zero = ACTIVATION == Type::e4m3 || FOUR_BITS_BY_BYTES || QK_STEP_TILES > 1 ? (u32)lane / WARP : 0;
         channel = lane_channel(strip, lane);
         row = row_factors(weights, channel);
         start_groups(weights, channel, k_tile, groups);

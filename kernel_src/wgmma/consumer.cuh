@@ -67,11 +67,10 @@ struct Consumer {
         }
     }
 
-    // Or ptxas would work out the strip's offset and the decoder's constants again in every step.
+    // Or ptxas would work out the strip's offset again in every step.
     DEVICE void prepare_double_steps() {
         static_assert(STEP_TILES == 1 || (STRIPS == 1 && !QK_PERSISTENT));
         at.weights += warp / 4 * STEP_BYTES + warp % 4 * STRIP_BYTES;
-        strips[0].opaque_zero = (u32)strips[0].lane / WARP;
     }
 
     DEVICE void open_stage(int k_tile) {
