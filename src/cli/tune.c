@@ -16,7 +16,7 @@ typedef struct tuning {
     qk_cli *cli;
     qk_session session;
     qk_workload workload;
-    bool wanted[QK_BUCKETS];
+    int64_t timed_m[QK_BUCKETS]; /* 0 for a bucket that is not wanted */
     FILE *csv;
     json_t *rows;
 } tuning;
@@ -128,7 +128,7 @@ static qk_status tune_layer(void *user, qk_bench *plain) {
     tuning *run = user;
     const subject tuned = {.op = plain->trial.op, .plain = plain};
     for (int bucket = 0; bucket < QK_BUCKETS; bucket++)
-        if (run->wanted[bucket]) QK_TRY(tune_bucket(run, &tuned, qk_bucket_top(qk_op_problem(tuned.op), bucket)));
+        if (run->timed_m[bucket]) QK_TRY(tune_bucket(run, &tuned, run->timed_m[bucket]));
     return QK_OK;
 }
 
@@ -173,17 +173,27 @@ static qk_status start(tuning *run) {
     return QK_OK;
 }
 
-static qk_status tune_plain_layers(tuning *run) {
-    QK_TRY(qk_workload_read(run->cli, &run->workload));
+/* Returns the largest. */
+static int64_t choose_timed_m(tuning *run) {
     const qk_cli_tokens *tokens = &run->workload.tokens;
     const qk_problem *layer = &run->workload.layers[0]; /* all have the same buckets */
-    for (int i = 0; i < tokens->range_count; i++)
-        for (int bucket = qk_bucket_of(layer, tokens->ranges[i].first);
-             bucket <= qk_bucket_of(layer, tokens->ranges[i].last); bucket++)
-            run->wanted[bucket] = true;
+    int64_t largest = 0;
+    for (int i = 0; i < tokens->range_count; i++) {
+        const int64_t last = tokens->ranges[i].last;
+        for (int bucket = qk_bucket_of(layer, tokens->ranges[i].first); bucket <= qk_bucket_of(layer, last); bucket++) {
+            const int64_t top = qk_bucket_top(layer, bucket);
+            const int64_t m = qk_cli_has(run->cli, "exact-m") && bucket == qk_bucket_of(layer, last) ? last : top;
+            run->timed_m[bucket] = qk_max(run->timed_m[bucket], m);
+            largest = qk_max(largest, m);
+        }
+    }
+    return largest;
+}
+
+static qk_status tune_plain_layers(tuning *run) {
+    QK_TRY(qk_workload_read(run->cli, &run->workload));
     QK_TRY(start(run));
-    const int64_t max_m = qk_bucket_top(layer, qk_bucket_of(layer, qk_cli_tokens_max(tokens)));
-    return qk_workload_each(run->cli, &run->session, &run->workload, max_m, tune_layer, run);
+    return qk_workload_each(run->cli, &run->session, &run->workload, choose_timed_m(run), tune_layer, run);
 }
 
 static qk_status tune_expert_layers(tuning *run) {
@@ -210,6 +220,7 @@ static qk_status run_tune(qk_cli *cli) {
 }
 
 static const qk_cli_option options[] = {QK_WORKLOAD_OPTIONS,
+                                        {"exact-m", 0, NULL, "time each bucket at the largest M that --m has in it"},
                                         {"dry-run", 0, NULL, "measure, but store no plan"},
                                         {"csv", 0, "FILE", "write every time that was measured"},
                                         {0}};
