@@ -11,6 +11,7 @@
 constexpr bool BORROW_REGISTERS = QK_BORROW_REGISTERS;
 // A producer works out its first addresses while the consumers set up the barriers, unless it has other waits first.
 constexpr bool PRODUCER_SYNCS_LATE = !EXPERTS && !BORROW_REGISTERS;
+static_assert(!PRODUCER_SYNCS_LATE || !QK_PERSISTENT, "it would do so in every place");
 
 // The next kernel waits while the last sums are stored. The lowest tiles have registers to hold their place in y ready.
 constexpr bool AIMS_EARLY = KEEPS_PLACE && TOKENS * STRIPS <= 32;
@@ -82,7 +83,7 @@ struct Block {
             prefetch_row_factors(arguments.weights, existing_strip(arguments.weights, place.strip + lane));
         if constexpr (NOTICES) Notice{{place.expert, place.token, arguments.output.m}, place.strip}.post(ring, at);
         Producer producer = {arguments, place, ring, x_map};
-        if (PRODUCER_SYNCS_LATE && !started) wait_for_barriers();
+        if constexpr (PRODUCER_SYNCS_LATE) wait_for_barriers();
         producer.load_from(started ? 0 : producer.start(at), at);
         if (goes_by_couriers(arguments, place)) grant_stage(ring, at);
     }

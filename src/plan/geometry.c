@@ -307,12 +307,13 @@ static const char *tiling_fault(const qk_problem *problem, const qk_tiling *tili
     if (problem->backend == (qk_uses_wgmma(tiling) ? QK_BACKEND_MMA : QK_BACKEND_WGMMA))
         return "the op has the other backend";
     if (tiling->tokens < 8 || tiling->tokens > 256 || tiling->tokens % 8) return "tokens must be 8, 16, ... or 256";
-    if (!is_power_of_two_up_to(tiling->strips, QK_TILE_STRIPS)) return "strips must be 1, 2 or 4";
+    if (tiling->strips != 1 && tiling->strips != 2) return "strips must be 1 or 2";
     if (thread_sums(tiling) > 128) return "a thread has room for 128 sums";
     if (tiling->scale_on_sums ? !qk_may_scale_sums(problem) : qk_must_scale_sums(problem))
         return "the format's scales cannot be applied that way";
     if (qk_uses_wgmma(tiling)) {
-        if (tiling->n_warps < 4 || tiling->n_warps > 16 || tiling->n_warps % 4) return "n_warps must be 4, 8, 12 or 16";
+        if (tiling->n_warps != 4 && tiling->n_warps != 8) return "n_warps must be 4 or 8";
+        if (tiling->n_warps == 4 && tiling->tokens * tiling->strips >= 256) return "so large a tile needs 8 warps";
         return tiling->k_warps == 1 ? NULL : "the wgmma loop shares K among a plan's teams";
     }
     if (!is_power_of_two_up_to(tiling->n_warps, 16) || !is_power_of_two_up_to(tiling->k_warps, QK_MAX_PARTS) ||

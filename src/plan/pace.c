@@ -70,8 +70,8 @@ qk_pace qk_pace_of(const qk_problem *problem, const qk_packing *packing, const q
     const int64_t window =
         qk_min(qk_max(WINDOW_BYTES / strips * QK_TILE_STRIPS / 128 * 128, LEAST_WINDOW), MOST_WINDOW);
     pace.window_bytes = (int)(places == 1 ? 2 * window : window);
-    /* The narrowest codes come faster than they are decoded, and the prefetcher would only take instructions. With
-     * experts that has not been measured. */
+    /* The narrowest codes come faster than they are decoded, and the prefetcher would only take instructions. Experts
+     * still gain from it, by 0.5% at one token. */
     if (problem->experts || qk_type_bits(packing->code) > 2)
         pace.prefetched_tiles = (int)qk_min(MOST_PREFETCHED_BYTES / wave_tile_bytes, MOST_PREFETCHED_TILES);
     /* Where a like launch fits beside this one it starts all at once, and needs only a few steps' notice. */

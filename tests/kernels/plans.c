@@ -4,7 +4,6 @@
 #include "base/integers.h"
 #include "harness/random.h"
 #include "plan/geometry.h"
-#include "runtime/context.h"
 
 enum { TILE_K = 128, STRIP_N = 16, MOST_STAGES = 16 };
 
@@ -33,24 +32,6 @@ TEST(every_tiling) {
         }
         subject_close(&s);
     }
-}
-
-/* No op lists such a tiling. It is persistent and borrows no registers, so its producer joins the block's barrier in
- * the first of its places. */
-TEST(three_warpgroups) {
-    if (suite.backend != QK_BACKEND_WGMMA) return;
-    const qk_plan plan = {{.tokens = 96, .strips = 1, .n_warps = 12, .k_warps = 1}, 1, 2, 1};
-    subject s;
-    subject_open(&s, layer_desc(USUAL, 2 * block_channels(&plan.tiling) + 19, 328), QK_VALUES_EXACT, 5);
-    const qk_args args = qk_trial_args(&s.trial, 5);
-    qk_verdict verdict = {0};
-    const int sm_count = suite.context->device.sm_count;
-    suite.context->device.sm_count = 2;
-    const qk_status status = qk_trial_check(&s.trial, &plan, &args, &verdict);
-    suite.context->device.sm_count = sm_count;
-    OK(status);
-    expect_pass(&s, &verdict, "# with 12 warps, as with QKILN_SIM_SM_COUNT=2");
-    subject_close(&s);
 }
 
 typedef struct random_case {

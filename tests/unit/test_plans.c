@@ -375,6 +375,26 @@ static TEST(very_long_launches_do_not_split_their_last_wave) {
         assert_int_equal(qk_choose_plan(&problem, &target, 132, m, QK_MAX_SPLIT).split, 1);
 }
 
+static TEST(tilings_that_no_kernel_suits_are_refused) {
+    static const struct {
+        int tokens, strips, n_warps;
+        const char *fault;
+    } rows[] = {{16, 4, 4, "strips must be 1 or 2"},
+                {96, 1, 12, "n_warps must be 4 or 8"},
+                {256, 1, 4, "so large a tile needs 8 warps"},
+                {128, 2, 4, "so large a tile needs 8 warps"}};
+    qk_target target;
+    OK(qk_target_from_name("sm_90a", &target));
+    const qk_op_desc desc = qk_op_desc_for(4096, 4096, QK_UINT4, QK_F16);
+    qk_problem problem;
+    OK(qk_problem_from_desc(&desc, &problem));
+    for (size_t i = 0; i < QK_COUNT_OF(rows); i++) {
+        const qk_plan plan = {
+            {.tokens = rows[i].tokens, .strips = rows[i].strips, .n_warps = rows[i].n_warps, .k_warps = 1}, 1, 2, 1};
+        assert_string_equal(qk_plan_fault(&problem, &target, &plan, 1), rows[i].fault);
+    }
+}
+
 static TEST(damaged_plan_text_is_refused) {
     const qk_plan plan = {{.tokens = 16, .strips = 1, .n_warps = 8, .k_warps = 1}, 2, 4, 1};
     char text[QK_PLAN_TEXT_BYTES], changed[QK_PLAN_TEXT_BYTES + 16];
@@ -425,6 +445,7 @@ int main(void) {
                                        cmocka_unit_test(bands_are_even_and_near_their_best_height),
                                        cmocka_unit_test(the_narrowest_codes_are_not_prefetched),
                                        cmocka_unit_test(very_long_launches_do_not_split_their_last_wave),
+                                       cmocka_unit_test(tilings_that_no_kernel_suits_are_refused),
                                        cmocka_unit_test(damaged_plan_text_is_refused),
                                        cmocka_unit_test(equal_names_mean_equal_source),
                                        cmocka_unit_test(a_ring_for_few_tokens_leaves_room_for_the_gather),
