@@ -91,7 +91,6 @@ entry read_entry(char **line) {
     require(read.m > 0, "M is 0");
     require_ok(qk_problem_from_desc(&desc, &read.problem));
     require_ok(qk_choose_backend(&read.problem, &target));
-    read.m = qk_bucket_top(&read.problem, qk_bucket_of(&read.problem, read.m));
     return read;
 }
 

@@ -7,6 +7,7 @@
 #include "plan/estimate.h"
 #include "sweep.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 enum { ROUNDS = 3 };
@@ -93,9 +94,14 @@ static qk_status time_layer(arena *room, qk_op *op, int64_t m, const char *line)
 static qk_status time_line(arena *room, char line[LINE_BYTES]) {
     char fields[LINE_BYTES], *rest = memcpy(fields, line, sizeof fields);
     const entry read = read_entry(&rest);
+    const qk_problem *problem = &read.problem;
+    /* Plans are chosen at the top of a bucket, so that is the M to time and to record. */
+    const int64_t m = qk_bucket_top(problem, qk_bucket_of(problem, read.m));
+    snprintf(fields, sizeof fields, "%.*s,%" PRId64 ",%" PRId64 ",%" PRId64 ",%" PRId64 ",%g", (int)strcspn(line, ","),
+             line, problem->experts, problem->n, problem->k, m, read.weight);
     qk_op *op = NULL;
-    QK_TRY(qk_op_create(room->context, &read.problem, &op));
-    const qk_status status = time_layer(room, op, read.m, line);
+    QK_TRY(qk_op_create(room->context, problem, &op));
+    const qk_status status = time_layer(room, op, m, fields);
     qk_op_destroy(op);
     if (status != QK_OK) fprintf(stderr, "no times for %s: %s\n", line, qk_last_error());
     return status == QK_ERR_SIZE ? QK_OK : status;
