@@ -109,9 +109,8 @@ static qk_status tune_bucket(tuning *run, const subject *tuned, int64_t m) {
     QK_TRY(enter(run, tuned, &untuned, &finals));
     if (finals.count == 0) return QK_OK;
 
-    const int64_t most_m = qk_bucket_of(problem, m) == QK_BUCKETS - 1 ? QK_MAX_EXTENT : m; /* the last bucket is open */
     for (int i = 0; i < count; i++)
-        if (qk_check_plan(problem, qk_op_target(op), &candidates[i], most_m) == QK_OK)
+        if (qk_check_plan(problem, qk_op_target(op), &candidates[i], m) == QK_OK)
             QK_TRY(enter(run, tuned, &candidates[i], &all));
     QK_TRY(race(run, tuned, &all));
     for (int i = 0; i < qk_min(FINALISTS, all.count); i++) promote_fastest(&all, &finals);

@@ -1,18 +1,23 @@
 #include "base/integers.h"
 #include "plan/plan.h"
 
-/* Steps grow with M, and each tile height that serves a span is a multiple of its step. The last bucket is open. */
+/* The tile heights that usually serve a span are multiples of its step. Else a plan that is chosen at a bucket's top
+ * would count a row of tiles that its first M do not need, and could pass over the fastest. The last bucket is open. */
 static const struct {
     int64_t start, step;
     int first_bucket;
-} spans[] = {{4096, 256, 68}, {1024, 128, 44}, {256, 64, 32}, {0, 8, 0}};
+} spans[] = {{1024, 64, 56}, {256, 32, 32}, {0, 8, 0}};
+
+enum { EXPERT_BUCKETS = 96 };
+
+int qk_bucket_count(const qk_problem *problem) { return problem->experts ? EXPERT_BUCKETS : QK_BUCKETS; }
 
 /* With experts each of the first rows is likely to bring more weights, and M is many times the rows of one product.
  * So there are buckets for 1 to 8, and then four for each doubling. */
 static int expert_bucket_of(int64_t m) {
     int doublings = 0;
     while ((m - 1) >> doublings >= 8) doublings++;
-    return (int)qk_max(0, qk_min(4 * (int64_t)doublings + ((m - 1) >> doublings), QK_BUCKETS - 1));
+    return (int)qk_max(0, qk_min(4 * (int64_t)doublings + ((m - 1) >> doublings), EXPERT_BUCKETS - 1));
 }
 
 int qk_bucket_of(const qk_problem *problem, int64_t m) {

@@ -339,8 +339,8 @@ const char *qk_plan_fault(const qk_problem *problem, const qk_target *target, co
     if (qk_uses_wgmma(tiling) && qk_tiling_parts_in_ring(tiling) &&
         cluster_parts_bytes(plan) > (int64_t)plan->stages * qk_stage_bytes(problem, &packing, tiling))
         return "the ring is too small to hold the cluster's sums";
-    const int64_t most_m =
-        qk_bucket_of(problem, m) == QK_BUCKETS - 1 ? QK_MAX_EXTENT : m; /* the last bucket has no top */
+    const bool has_no_top = qk_bucket_of(problem, m) == qk_bucket_count(problem) - 1;
+    const int64_t most_m = has_no_top ? QK_MAX_EXTENT : m;
     if (qk_plan_workspace(problem, plan, most_m) > qk_workspace_limit(problem, most_m))
         return "the workspace would be too large";
     return NULL;

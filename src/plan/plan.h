@@ -54,7 +54,8 @@ void qk_plan_to_text(const qk_plan *plan, char text[QK_PLAN_TEXT_BYTES]);
 bool qk_plan_from_text(const char *text, qk_plan *plan);
 
 /* Plans are chosen for buckets of M, each at its largest M. */
-enum { QK_BUCKETS = 96 };
+enum { QK_BUCKETS = 216 }; /* at most */
+int qk_bucket_count(const qk_problem *problem);
 int qk_bucket_of(const qk_problem *problem, int64_t m);
 int64_t qk_bucket_top(const qk_problem *problem, int bucket);
 

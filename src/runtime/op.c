@@ -42,7 +42,7 @@ static qk_status list_routing_kernels(qk_op *op) {
 static void widen_to_buckets(const qk_problem *problem, qk_tiling_range *range) {
     const int first = qk_bucket_of(problem, range->min_m), last = qk_bucket_of(problem, range->max_m);
     range->min_m = first ? qk_bucket_top(problem, first - 1) + 1 : 1;
-    range->max_m = last < QK_BUCKETS - 1 ? qk_bucket_top(problem, last) : QK_MAX_EXTENT;
+    range->max_m = last < qk_bucket_count(problem) - 1 ? qk_bucket_top(problem, last) : QK_MAX_EXTENT;
 }
 
 /* The one list that launches, qk_op_prepare and warm-up all go by. */
@@ -92,7 +92,7 @@ static qk_status initialise(qk_op *op, const qk_op_desc *desc) {
     QK_TRY(qk_choose_backend(&op->problem, &op->context->target));
     op->packing = qk_packing_of(&op->problem);
     QK_TRY(list_kernels(op));
-    for (int bucket = 0; bucket < QK_BUCKETS; bucket++) {
+    for (int bucket = 0; bucket < qk_bucket_count(&op->problem); bucket++) {
         QK_TRY(choose_route(op, bucket, QK_MAX_SPLIT, &op->routes[bucket]));
         op->unsplit_routes[bucket] = op->routes[bucket];
         if (qk_needs_finish(op, &op->routes[bucket].plan))

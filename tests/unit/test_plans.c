@@ -85,20 +85,43 @@ static qk_op *next_op(qk_context *context, int steps) {
 
 static void expect_buckets_in_order(const qk_problem *problem) {
     assert_int_equal(qk_bucket_of(problem, 1), 0);
-    for (int bucket = 0; bucket < QK_BUCKETS; bucket++) {
+    const int last = qk_bucket_count(problem) - 1;
+    assert_in_range(last, 0, QK_BUCKETS - 1);
+    for (int bucket = 0; bucket <= last; bucket++) {
         const int64_t first = bucket ? qk_bucket_top(problem, bucket - 1) + 1 : 1;
         assert_true(first <= qk_bucket_top(problem, bucket));
         const int64_t top = qk_bucket_top(problem, bucket);
         for (int64_t m = top; m >= first; m -= 1 + (m - first) / 256)
             assert_int_equal(qk_bucket_of(problem, m), bucket);
     }
-    assert_int_equal(qk_bucket_of(problem, qk_bucket_top(problem, QK_BUCKETS - 1) + 1), QK_BUCKETS - 1);
-    assert_int_equal(qk_bucket_of(problem, QK_MAX_EXTENT), QK_BUCKETS - 1);
+    assert_int_equal(qk_bucket_of(problem, qk_bucket_top(problem, last) + 1), last);
+    assert_int_equal(qk_bucket_of(problem, QK_MAX_EXTENT), last);
 }
 
 static TEST(buckets_cover_every_m_in_order) {
     expect_buckets_in_order(&(qk_problem){0});
     expect_buckets_in_order(&(qk_problem){.experts = 8});
+}
+
+static void expect_even_buckets(const qk_problem *problem, const qk_tiling_range *range) {
+    for (int bucket = qk_bucket_of(problem, range->min_m); bucket <= qk_bucket_of(problem, range->max_m); bucket++) {
+        const int64_t first = bucket ? qk_bucket_top(problem, bucket - 1) + 1 : 1, top = qk_bucket_top(problem, bucket);
+        assert_int_equal(qk_block_rows(problem, &range->tiling, first), qk_block_rows(problem, &range->tiling, top));
+    }
+}
+
+static TEST(no_bucket_needs_more_tiles_at_its_top_than_at_its_first_m) {
+    qk_target target;
+    OK(qk_target_from_name("sm_90a", &target));
+    for (int64_t n = 2048; n <= 32768; n *= 2) {
+        const qk_op_desc desc = qk_op_desc_for(n, 4096, QK_UINT4, QK_F16);
+        qk_problem problem;
+        qk_tiling_range ranges[QK_MAX_TILINGS];
+        OK(qk_problem_from_desc(&desc, &problem));
+        const int count = qk_list_tilings(&problem, &target, ranges);
+        assert_true(count > 0);
+        for (int i = 0; i < count; i++) expect_even_buckets(&problem, &ranges[i]);
+    }
 }
 
 static bool lists_kernel(const qk_op *op, const char *name_start, int64_t m) {
@@ -439,6 +462,7 @@ int main(void) {
     const char *seed = qk_environment("QKILN_TEST_SEED");
     if (seed) dice.state = strtoull(seed, NULL, 10);
     const struct CMUnitTest tests[] = {cmocka_unit_test(buckets_cover_every_m_in_order),
+                                       cmocka_unit_test(no_bucket_needs_more_tiles_at_its_top_than_at_its_first_m),
                                        cmocka_unit_test(every_chosen_plan_can_run),
                                        cmocka_unit_test(every_format_has_kernels_on_every_target),
                                        cmocka_unit_test(pairs_split_only_a_half_empty_last_wave),

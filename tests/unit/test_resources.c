@@ -121,7 +121,7 @@ static long dynamic_shared_bytes(const job *work) {
     const char *name = qk_op_kernel_name(work->op, work->kernel);
     const qk_packing packing = qk_packing_of(qk_op_problem(work->op));
     long most = strstr(name, "mma_") ? qk_op_target(work->op)->shared_bytes : 0;
-    for (int bucket = 0; bucket < QK_BUCKETS; bucket++) {
+    for (int bucket = 0; bucket < qk_bucket_count(qk_op_problem(work->op)); bucket++) {
         const qk_plan plan = qk_op_plan(work->op, qk_bucket_top(qk_op_problem(work->op), bucket));
         const long bytes = qk_shared_bytes(qk_op_problem(work->op), &packing, &plan);
         if (strcmp(qk_op_plan_kernel(work->op, &plan), name) == 0 && bytes > most) most = bytes;
