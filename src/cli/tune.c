@@ -96,19 +96,27 @@ static qk_status add_row(tuning *run, const qk_problem *problem, const heat *fin
     return json_array_append_new(run->rows, row) == 0 ? QK_OK : QK_FAIL_MEMORY();
 }
 
+/* As the op chooses it, at the top of the bucket. Its own may be an earlier tuning's. */
+static qk_plan untuned_plan(const tuning *run, const qk_op *op, int64_t m) {
+    const qk_problem *problem = qk_op_problem(op);
+    const int64_t top = qk_bucket_top(problem, qk_bucket_of(problem, m));
+    qk_plan candidates[QK_MAX_CANDIDATES];
+    const int count = qk_op_candidates(op, top, candidates);
+    int max_split = 1;
+    for (int i = 0; i < count; i++) max_split = (int)qk_max(max_split, candidates[i].split);
+    return qk_choose_plan(problem, qk_op_target(op), run->session.gpu.sm_count, top, max_split);
+}
+
 static qk_status tune_bucket(tuning *run, const subject *tuned, int64_t m) {
     qk_op *op = tuned->op;
     const qk_problem *problem = qk_op_problem(op);
     heat all = {.m = m}, finals = {.m = m, .is_final = true};
-    qk_plan candidates[QK_MAX_CANDIDATES];
-    const int count = qk_op_candidates(op, m, candidates);
-    int max_split = 1;
-    for (int i = 0; i < count; i++) max_split = (int)qk_max(max_split, candidates[i].split);
-    const int64_t top = qk_bucket_top(problem, qk_bucket_of(problem, m)); /* where the op chose its own plan */
-    const qk_plan untuned = qk_choose_plan(problem, qk_op_target(op), run->session.gpu.sm_count, top, max_split);
+    const qk_plan untuned = untuned_plan(run, op, m);
     QK_TRY(enter(run, tuned, &untuned, &finals));
     if (finals.count == 0) return QK_OK;
 
+    qk_plan candidates[QK_MAX_CANDIDATES];
+    const int count = qk_op_candidates(op, m, candidates);
     for (int i = 0; i < count; i++)
         if (qk_check_plan(problem, qk_op_target(op), &candidates[i], m) == QK_OK)
             QK_TRY(enter(run, tuned, &candidates[i], &all));
@@ -173,9 +181,8 @@ static qk_status start(tuning *run) {
 }
 
 /* Returns the largest. */
-static int64_t choose_timed_m(tuning *run) {
+static int64_t choose_timed_m(tuning *run, const qk_problem *layer) {
     const qk_cli_tokens *tokens = &run->workload.tokens;
-    const qk_problem *layer = &run->workload.layers[0]; /* all have the same buckets */
     int64_t largest = 0;
     for (int i = 0; i < tokens->range_count; i++) {
         const int64_t last = tokens->ranges[i].last;
@@ -192,7 +199,11 @@ static int64_t choose_timed_m(tuning *run) {
 static qk_status tune_plain_layers(tuning *run) {
     QK_TRY(qk_workload_read(run->cli, &run->workload));
     QK_TRY(start(run));
-    return qk_workload_each(run->cli, &run->session, &run->workload, choose_timed_m(run), tune_layer, run);
+    qk_op *first = NULL; /* all have the same buckets */
+    QK_TRY(qk_op_create(run->session.context, &run->workload.layers[0], &first));
+    const int64_t max_m = choose_timed_m(run, qk_op_problem(first));
+    qk_op_destroy(first);
+    return qk_workload_each(run->cli, &run->session, &run->workload, max_m, tune_layer, run);
 }
 
 static qk_status tune_expert_layers(tuning *run) {
@@ -218,11 +229,12 @@ static qk_status run_tune(qk_cli *cli) {
     return status;
 }
 
-static const qk_cli_option options[] = {QK_WORKLOAD_OPTIONS,
-                                        {"exact-m", 0, NULL, "time each bucket at the largest M that --m has in it"},
-                                        {"dry-run", 0, NULL, "measure, but store no plan"},
-                                        {"csv", 0, "FILE", "write every time that was measured"},
-                                        {0}};
+static const qk_cli_option options[] = {
+    QK_WORKLOAD_OPTIONS,
+    {"exact-m", 0, NULL, "time a plain layer at the largest M given in each bucket"},
+    {"dry-run", 0, NULL, "measure, but store no plan"},
+    {"csv", 0, "FILE", "write every time that was measured"},
+    {0}};
 
 const qk_cli_command qk_cli_tune = {
     .name = "tune",

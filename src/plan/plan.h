@@ -53,8 +53,8 @@ qk_status qk_check_plan(const qk_problem *problem, const qk_target *target, cons
 void qk_plan_to_text(const qk_plan *plan, char text[QK_PLAN_TEXT_BYTES]);
 bool qk_plan_from_text(const char *text, qk_plan *plan);
 
-/* Plans are chosen for buckets of M, each at its largest M. */
-enum { QK_BUCKETS = 216 }; /* at most */
+/* Plans are chosen for buckets of M, each at its largest M. They depend on the backend that the op has. */
+enum { QK_BUCKETS = 376 }; /* at most */
 int qk_bucket_count(const qk_problem *problem);
 int qk_bucket_of(const qk_problem *problem, int64_t m);
 int64_t qk_bucket_top(const qk_problem *problem, int bucket);

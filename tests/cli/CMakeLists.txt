@@ -9,6 +9,7 @@ foreach(name run tune)
   qk_sim_test(cli.${name} sm_90a ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py ${tool})
   qk_gpu_test(cli.${name} ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py ${tool})
 endforeach()
+qk_sim_test(cli.tune sm_80 ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_tune.py ${tool})
 
 qk_test_program(model_api_test model_api_test.c LIBRARIES qkiln_model)
 qk_host_test(model.api model_api_test)

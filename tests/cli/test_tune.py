@@ -18,6 +18,11 @@ class Tune(ToolTest):
         self.assertEqual(self.timed("--exact-m", "--m", "3,2,9"), [3, 9])
         self.assertEqual(self.timed("--exact-m", "--m", "5..10"), [8, 10])
 
+    def test_buckets_are_those_of_the_backend_that_the_target_gets(self) -> None:
+        rows = self.json("tune", "--n", 16, "--k", 8, "--m", 1025, "--dry-run")["rows"]
+        on_hopper = self.json("doctor")["gpus"][0]["arch"] == "sm_90a"
+        self.assertEqual([row["m"] for row in rows], [1088 if on_hopper else 1056])
+
     def test_the_winner_is_stored_for_its_whole_bucket(self) -> None:
         self.environment["QKILN_CACHE"] = str(self.folder / "own.db")
         (row,) = self.json("tune", *LAYER, "--exact-m", "--m", 3)["rows"]

@@ -100,6 +100,7 @@ static void expect_buckets_in_order(const qk_problem *problem) {
 
 static TEST(buckets_cover_every_m_in_order) {
     expect_buckets_in_order(&(qk_problem){0});
+    expect_buckets_in_order(&(qk_problem){.backend = QK_BACKEND_MMA});
     expect_buckets_in_order(&(qk_problem){.experts = 8});
 }
 
@@ -111,16 +112,19 @@ static void expect_even_buckets(const qk_problem *problem, const qk_tiling_range
 }
 
 static TEST(no_bucket_needs_more_tiles_at_its_top_than_at_its_first_m) {
-    qk_target target;
-    OK(qk_target_from_name("sm_90a", &target));
-    for (int64_t n = 2048; n <= 32768; n *= 2) {
-        const qk_op_desc desc = qk_op_desc_for(n, 4096, QK_UINT4, QK_F16);
-        qk_problem problem;
-        qk_tiling_range ranges[QK_MAX_TILINGS];
-        OK(qk_problem_from_desc(&desc, &problem));
-        const int count = qk_list_tilings(&problem, &target, ranges);
-        assert_true(count > 0);
-        for (int i = 0; i < count; i++) expect_even_buckets(&problem, &ranges[i]);
+    for (size_t t = 0; t < QK_COUNT_OF(targets); t++) {
+        qk_target target;
+        OK(qk_target_from_name(targets[t], &target));
+        for (int64_t n = 2048; n <= 32768; n *= 2) {
+            const qk_op_desc desc = qk_op_desc_for(n, 4096, QK_UINT4, QK_F16);
+            qk_problem problem;
+            qk_tiling_range ranges[QK_MAX_TILINGS];
+            OK(qk_problem_from_desc(&desc, &problem));
+            OK(qk_choose_backend(&problem, &target));
+            const int count = qk_list_tilings(&problem, &target, ranges);
+            assert_true(count > 0);
+            for (int i = 0; i < count; i++) expect_even_buckets(&problem, &ranges[i]);
+        }
     }
 }
 
