@@ -2,6 +2,7 @@
 #include "cli/moe.h"
 
 #include "base/integers.h"
+#include "runtime/context.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -199,10 +200,9 @@ static int64_t choose_timed_m(tuning *run, const qk_problem *layer) {
 static qk_status tune_plain_layers(tuning *run) {
     QK_TRY(qk_workload_read(run->cli, &run->workload));
     QK_TRY(start(run));
-    qk_op *first = NULL; /* all have the same buckets */
-    QK_TRY(qk_op_create(run->session.context, &run->workload.layers[0], &first));
-    const int64_t max_m = choose_timed_m(run, qk_op_problem(first));
-    qk_op_destroy(first);
+    qk_problem first = run->workload.layers[0]; /* all have the same buckets, which depend on the backend */
+    QK_TRY(qk_choose_backend(&first, &run->session.context->target));
+    const int64_t max_m = choose_timed_m(run, &first);
     return qk_workload_each(run->cli, &run->session, &run->workload, max_m, tune_layer, run);
 }
 

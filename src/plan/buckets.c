@@ -41,3 +41,7 @@ int64_t qk_bucket_top(const qk_problem *problem, int bucket) {
     while (within->start && bucket < within->first_bucket) within++;
     return within->start + (bucket - within->first_bucket + 1) * within->step;
 }
+
+int64_t qk_bucket_first(const qk_problem *problem, int bucket) {
+    return bucket ? qk_bucket_top(problem, bucket - 1) + 1 : 1;
+}

@@ -180,9 +180,11 @@ int64_t qk_block_count(const qk_problem *problem, const qk_plan *plan, int64_t m
     return qk_tile_count(problem, &plan->tiling, m) * plan->split;
 }
 
+static bool fills_an_sm(const qk_tiling *tiling) { return tiling->tokens * qk_tiling_strips(tiling) >= 1024; }
+
 /* An SM holds just one such block, so nothing else would hide its start. Each expert would need its own table. */
 bool qk_tiling_is_persistent(const qk_problem *problem, const qk_tiling *tiling) {
-    if (!qk_uses_wgmma(tiling) || tiling->tokens * qk_tiling_strips(tiling) < 1024) return false;
+    if (!qk_uses_wgmma(tiling) || !fills_an_sm(tiling)) return false;
     if (!problem->experts) return true;
     const qk_packing packing = qk_packing_of(problem);
     return !qk_table_bytes(problem, &packing);
@@ -313,7 +315,7 @@ static const char *tiling_fault(const qk_problem *problem, const qk_tiling *tili
         return "the format's scales cannot be applied that way";
     if (qk_uses_wgmma(tiling)) {
         if (tiling->n_warps != 4 && tiling->n_warps != 8) return "n_warps must be 4 or 8";
-        if (tiling->n_warps == 4 && tiling->tokens * tiling->strips >= 256) return "so large a tile needs 8 warps";
+        if (tiling->n_warps == 4 && fills_an_sm(tiling)) return "so large a tile needs 8 warps";
         return tiling->k_warps == 1 ? NULL : "the wgmma loop shares K among a plan's teams";
     }
     if (!is_power_of_two_up_to(tiling->n_warps, 16) || !is_power_of_two_up_to(tiling->k_warps, QK_MAX_PARTS) ||

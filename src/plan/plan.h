@@ -57,6 +57,7 @@ bool qk_plan_from_text(const char *text, qk_plan *plan);
 enum { QK_BUCKETS = 376 }; /* at most */
 int qk_bucket_count(const qk_problem *problem);
 int qk_bucket_of(const qk_problem *problem, int64_t m);
+int64_t qk_bucket_first(const qk_problem *problem, int bucket);
 int64_t qk_bucket_top(const qk_problem *problem, int bucket);
 
 #endif

@@ -41,7 +41,7 @@ static qk_status list_routing_kernels(qk_op *op) {
 /* A plan serves a whole bucket of M, so its kernel may be launched from one edge of that to the other. */
 static void widen_to_buckets(const qk_problem *problem, qk_tiling_range *range) {
     const int first = qk_bucket_of(problem, range->min_m), last = qk_bucket_of(problem, range->max_m);
-    range->min_m = first ? qk_bucket_top(problem, first - 1) + 1 : 1;
+    range->min_m = qk_bucket_first(problem, first);
     range->max_m = last < qk_bucket_count(problem) - 1 ? qk_bucket_top(problem, last) : QK_MAX_EXTENT;
 }
 

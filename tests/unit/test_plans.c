@@ -89,6 +89,7 @@ static void expect_buckets_in_order(const qk_problem *problem) {
     assert_in_range(last, 0, QK_BUCKETS - 1);
     for (int bucket = 0; bucket <= last; bucket++) {
         const int64_t first = bucket ? qk_bucket_top(problem, bucket - 1) + 1 : 1;
+        assert_int_equal(qk_bucket_first(problem, bucket), first);
         assert_true(first <= qk_bucket_top(problem, bucket));
         const int64_t top = qk_bucket_top(problem, bucket);
         for (int64_t m = top; m >= first; m -= 1 + (m - first) / 256)
@@ -106,7 +107,7 @@ static TEST(buckets_cover_every_m_in_order) {
 
 static void expect_even_buckets(const qk_problem *problem, const qk_tiling_range *range) {
     for (int bucket = qk_bucket_of(problem, range->min_m); bucket <= qk_bucket_of(problem, range->max_m); bucket++) {
-        const int64_t first = bucket ? qk_bucket_top(problem, bucket - 1) + 1 : 1, top = qk_bucket_top(problem, bucket);
+        const int64_t first = qk_bucket_first(problem, bucket), top = qk_bucket_top(problem, bucket);
         assert_int_equal(qk_block_rows(problem, &range->tiling, first), qk_block_rows(problem, &range->tiling, top));
     }
 }
