@@ -97,22 +97,11 @@ static qk_status add_row(tuning *run, const qk_problem *problem, const heat *fin
     return json_array_append_new(run->rows, row) == 0 ? QK_OK : QK_FAIL_MEMORY();
 }
 
-/* As the op chooses it, at the top of the bucket. Its own may be an earlier tuning's. */
-static qk_plan untuned_plan(const tuning *run, const qk_op *op, int64_t m) {
-    const qk_problem *problem = qk_op_problem(op);
-    const int64_t top = qk_bucket_top(problem, qk_bucket_of(problem, m));
-    qk_plan candidates[QK_MAX_CANDIDATES];
-    const int count = qk_op_candidates(op, top, candidates);
-    int max_split = 1;
-    for (int i = 0; i < count; i++) max_split = (int)qk_max(max_split, candidates[i].split);
-    return qk_choose_plan(problem, qk_op_target(op), run->session.gpu.sm_count, top, max_split);
-}
-
 static qk_status tune_bucket(tuning *run, const subject *tuned, int64_t m) {
     qk_op *op = tuned->op;
     const qk_problem *problem = qk_op_problem(op);
     heat all = {.m = m}, finals = {.m = m, .is_final = true};
-    const qk_plan untuned = untuned_plan(run, op, m);
+    const qk_plan untuned = qk_op_untuned_plan(op, m);
     QK_TRY(enter(run, tuned, &untuned, &finals));
     if (finals.count == 0) return QK_OK;
 

@@ -1,5 +1,6 @@
 #include "runtime/op.h"
 
+#include "base/integers.h"
 #include "kernel_src/experts/arguments.h"
 #include "plan/geometry.h"
 #include "qkiln_experts.h"
@@ -206,4 +207,13 @@ int qk_op_candidates(const qk_op *op, int64_t m, qk_plan plans[QK_MAX_CANDIDATES
         if (!route.kernel->ready || qk_clusters_fit(&route)) plans[kept++] = plans[i];
     }
     return kept;
+}
+
+qk_plan qk_op_untuned_plan(const qk_op *op, int64_t m) {
+    const int64_t top = qk_bucket_top(&op->problem, qk_bucket_of(&op->problem, m));
+    qk_plan candidates[QK_MAX_CANDIDATES];
+    const int count = qk_op_candidates(op, top, candidates);
+    int max_split = 1;
+    for (int i = 0; i < count; i++) max_split = (int)qk_max(max_split, candidates[i].split);
+    return qk_choose_plan(&op->problem, &op->context->target, sm_count(op), top, max_split);
 }

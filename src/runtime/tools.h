@@ -15,6 +15,8 @@ qk_plan qk_op_plan(const qk_op *op, int64_t m);
 const char *qk_op_plan_kernel(const qk_op *op, const qk_plan *plan);
 /* qk_list_candidates, for the op's card, less those of a loaded kernel whose clusters the context has no room for. */
 int qk_op_candidates(const qk_op *op, int64_t m, qk_plan plans[QK_MAX_CANDIDATES]);
+/* The planner's choice among those for M's bucket, whatever tuning results there are. */
+qk_plan qk_op_untuned_plan(const qk_op *op, int64_t m);
 /* qk_matmul with any plan that qk_check_plan accepts. Compiles whatever the policy is. */
 qk_status qk_matmul_with_plan(qk_op *op, const qk_plan *plan, const qk_args *args, qk_stream stream);
 /* The same for qk_matmul_grouped. In both, NULL stands for the op's own choice. */

@@ -1,10 +1,12 @@
 /* time_plans <LAYERS >SWEEP times the likely plans of each line that scripts/planner/draw_layers.py prints. It checks
- * no result and replays each plan only briefly, which makes it about twenty times as quick as `qkiln tune`. */
+ * no result and replays each plan only briefly, which makes it about twenty times as quick as `qkiln tune`.
+ * With --every-bucket it races the first M of each bucket up to the line's, and prints the untuned plan first. */
 #include "arena.h"
 #include "base/integers.h"
 #include "harness/timing.h"
 #include "plan/correction.h"
 #include "plan/estimate.h"
+#include "plan/geometry.h"
 #include "sweep.h"
 
 #include <inttypes.h>
@@ -20,11 +22,16 @@ typedef struct lane {
     float milliseconds[ROUNDS];
 } lane;
 
+static bool every_bucket;
 static lane lanes[QK_MAX_CANDIDATES];
 static CUevent starts[QK_MAX_CANDIDATES], ends[QK_MAX_CANDIDATES];
 
-/* Fills the lanes with the plans that can be chosen, and a tenth of those a little beyond, which keep the prices
- * honest. Returns how many. */
+/* A sweep takes a tenth of the plans that are a little beyond the network's reach, which keep the prices honest. */
+static double reach(arena *room) {
+    return !every_bucket && qk_random_between(&room->random, 0, 9) ? qk_correction_reach : 2;
+}
+
+/* Returns how many lanes it filled. */
 static int enter_plans(arena *room, const posed_layer *layer, double *lowest) {
     const qk_op *op = layer->op;
     qk_plan plans[QK_MAX_CANDIDATES];
@@ -36,9 +43,10 @@ static int enter_plans(arena *room, const posed_layer *layer, double *lowest) {
         *lowest = fmin(*lowest, estimates[i]);
     }
     int count = 0;
+    if (every_bucket) lanes[count++] = (lane){room, layer, .plan = qk_op_untuned_plan(op, layer->args.m)};
     for (int i = 0; i < candidates; i++)
-        if (estimates[i] <= *lowest * (qk_random_between(&room->random, 0, 9) ? qk_correction_reach : 2))
-            lanes[count++] = (lane){.room = room, .layer = layer, .plan = plans[i]};
+        if (estimates[i] <= *lowest * reach(room) && !(every_bucket && qk_plan_equal(&plans[i], &lanes[0].plan)))
+            lanes[count++] = (lane){room, layer, .plan = plans[i]};
     return count;
 }
 
@@ -72,11 +80,10 @@ static qk_status run_round(const arena *room, int count, int round) {
 
 static float median(const float of[ROUNDS]) { return fmaxf(fminf(of[0], of[1]), fminf(fmaxf(of[0], of[1]), of[2])); }
 
-static qk_status time_layer(arena *room, qk_op *op, int64_t m, const char *line) {
-    posed_layer layer;
-    QK_TRY(arena_pose(room, op, m, &layer));
+static qk_status time_race(arena *room, const posed_layer *layer, const char *format, double weight) {
+    const qk_problem *problem = qk_op_problem(layer->op);
     double lowest = 0;
-    const int count = enter_plans(room, &layer, &lowest);
+    const int count = enter_plans(room, layer, &lowest);
     const int launches = lowest < 6 ? 40 : lowest < 30 ? 24 : lowest < 100 ? 12 : lowest < 300 ? 6 : 3;
     qk_status status = QK_OK;
     for (int i = 0; i < count && status == QK_OK; i++) status = open_lane(room->gpu, launches, &lanes[i]);
@@ -84,24 +91,36 @@ static qk_status time_layer(arena *room, qk_op *op, int64_t m, const char *line)
     for (const lane *each = lanes; each < lanes + count; each++) {
         char text[QK_PLAN_TEXT_BYTES];
         qk_plan_to_text(&each->plan, text);
-        if (status == QK_OK) printf("%s,%s,%.4g\n", line, text, 1e3 * median(each->milliseconds) / launches);
+        if (status == QK_OK)
+            printf("%s,%" PRId64 ",%" PRId64 ",%" PRId64 ",%" PRId64 ",%g,%s,%.4g\n", format, problem->experts,
+                   problem->n, problem->k, layer->args.m, weight, text, 1e3 * median(each->milliseconds) / launches);
         if (each->graph) room->gpu->driver->GraphExecDestroy(each->graph);
     }
     fflush(stdout); /* so that a sweep which is ended stops at a whole race */
     return status;
 }
 
+static qk_status time_layer(arena *room, qk_op *op, const entry *of, const char *format) {
+    const qk_problem *problem = &of->problem;
+    const int last = qk_bucket_of(problem, of->m);
+    posed_layer layer;
+    QK_TRY(arena_pose(room, op, qk_bucket_top(problem, last), &layer)); /* where plans are chosen */
+    if (!every_bucket) return time_race(room, &layer, format, of->weight);
+    if (problem->experts) return QK_FAIL(QK_ERR_UNSUPPORTED, "--every-bucket is for layers without experts");
+    for (int bucket = 0; bucket <= last; bucket++) {
+        layer.args.m = qk_bucket_first(problem, bucket);
+        QK_TRY(time_race(room, &layer, format, of->weight));
+    }
+    return QK_OK;
+}
+
 static qk_status time_line(arena *room, char line[LINE_BYTES]) {
     char fields[LINE_BYTES], *rest = memcpy(fields, line, sizeof fields);
     const entry read = read_entry(&rest);
-    const qk_problem *problem = &read.problem;
-    /* Plans are chosen at the top of a bucket, so that is the M to time and to record. */
-    const int64_t m = qk_bucket_top(problem, qk_bucket_of(problem, read.m));
-    snprintf(fields, sizeof fields, "%.*s,%" PRId64 ",%" PRId64 ",%" PRId64 ",%" PRId64 ",%g", (int)strcspn(line, ","),
-             line, problem->experts, problem->n, problem->k, m, read.weight);
+    snprintf(fields, sizeof fields, "%.*s", (int)strcspn(line, ","), line);
     qk_op *op = NULL;
-    QK_TRY(qk_op_create(room->context, problem, &op));
-    const qk_status status = time_layer(room, op, m, fields);
+    QK_TRY(qk_op_create(room->context, &read.problem, &op));
+    const qk_status status = time_layer(room, op, &read, fields);
     qk_op_destroy(op);
     if (status != QK_OK) fprintf(stderr, "no times for %s: %s\n", line, qk_last_error());
     return status == QK_ERR_SIZE ? QK_OK : status;
@@ -122,8 +141,8 @@ static qk_status time_lines(const qk_gpu *gpu, qk_context *context) {
 }
 
 int main(int argc, char **argv) {
-    (void)argv;
-    require_no_arguments(argc, "time_plans <LAYERS >SWEEP");
+    every_bucket = argc > 1 && strcmp(argv[1], "--every-bucket") == 0;
+    require_no_arguments(argc - every_bucket, "time_plans [--every-bucket] <LAYERS >SWEEP");
     static char whole_race[QK_MAX_CANDIDATES * LINE_BYTES];
     setvbuf(stdout, whole_race, _IOFBF, sizeof whole_race);
     qk_gpu gpu;
