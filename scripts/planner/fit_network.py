@@ -9,8 +9,10 @@ import torch
 from torch import Tensor, nn
 
 # As in src/plan/correction.h.
-FIRST_UNITS, SECOND_UNITS = 48, 24
+FIRST_UNITS, SECOND_UNITS = 64, 32
 STEPS, RACES_IN_A_STEP, RATE, DECAY, OUTPUT_SCALE = 20000, 512, 0.01, 1e-4, 0.2
+# The weight of the estimates' own error. Each race has one choice but many times, so those teach more about new shapes.
+HONESTY = 100
 # What a plan must gain over the prices' choice to be worth learning. Less is noise, of which there is more in launches
 # that are long enough to meet the power limit.
 LEAST_GAIN, LEAST_LONG_GAIN, LONG_MICROSECONDS = 0.025, 0.07, 250
@@ -86,14 +88,14 @@ class Network:
 
 
 def objective(estimates: Tensor, races: Races, progress: float) -> Tensor:
-    """As in fit_costs.c: the time lost by a soft choice, which hardens, and the estimates' own error, which fades."""
-    softness, honesty, behind = 0.06 * 0.2**progress, 20 * 0.15**progress, races.behind()
+    """As in fit_costs.c: the time lost by a soft choice, which hardens, and the estimates' own error."""
+    softness, behind = 0.06 * 0.2**progress, races.behind()
     chances = (-estimates / softness).where(races.present, -torch.inf).softmax(1)
     lost = (chances * behind * (1 + 20 * behind.clamp(max=0.3))).sum(1)
     cares = (-5 * behind).where(races.present, -torch.inf).softmax(1)
     errors = estimates - races.log_times
     errors = errors - 0.85 * (cares * errors).sum(1, keepdim=True)
-    return (races.weights * lost + honesty * races.weights.clamp(max=2) * (cares * errors**2).sum(1)).mean()
+    return (races.weights * lost + HONESTY * races.weights.clamp(max=2) * (cares * errors**2).sum(1)).mean()
 
 
 def fit(races: Races) -> Network:

@@ -43,9 +43,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tool", default="qkiln", help="the qkiln program")
     parser.add_argument("--timer", default="time_plans", help="the program of tests/planner/time_plans.c")
+    parser.add_argument("shapes", nargs="*", default=f"{WHOLE} {SHARDS}".split(), metavar="NxK", help="other layers")
     options = parser.parse_args()
     every: list[float] = []
-    for shape in f"{WHOLE} {SHARDS}".split():
+    for shape in options.shapes:
         n, k = shape.split("x")
         losses = brief_losses(options.timer, n, k)
         if doubtful := [m for m, loss in losses.items() if loss > DOUBTFUL]:

@@ -1,11 +1,18 @@
 #include "plan/correction.h"
 
+#include "plan/estimate.h"
+
 #include <math.h>
+
+static float at_least(float value, float least) { return value > least ? value : least; }
+static float at_most(float value, float most) { return value < most ? value : most; }
 
 /* Some counts may be 0. */
 static float scale_of(double count) { return logf(count > 0.05 ? (float)count : 0.05F); }
 
 qk_traits qk_traits_of(const qk_demand *of, double estimate) {
+    const qk_estimate_parts parts = qk_estimate_parts_of(of);
+    const long rows = lround(of->blocks / of->split / of->columns);
     return (qk_traits){{scale_of(estimate),
                         scale_of(of->blocks / of->sms),
                         scale_of(of->columns),
@@ -37,11 +44,17 @@ qk_traits qk_traits_of(const qk_demand *of, double estimate) {
                         of->gathered,
                         of->double_steps,
                         of->scales_sums,
-                        of->narrow_x}};
+                        of->narrow_x,
+                        of->halves,
+                        (float)(parts.start / estimate),
+                        (float)(parts.end / estimate),
+                        (float)(parts.warp / estimate),
+                        (float)(parts.sm / estimate),
+                        (float)(parts.card / estimate),
+                        (float)(rows % 8 == 0), /* x comes faster with a row of tiles for each of 7 or 8 GPCs, */
+                        (float)(rows % 7 == 0),
+                        at_most((float)rows, 12) / 4}}; /* and slower with a few more */
 }
-
-static float at_least(float value, float least) { return value > least ? value : least; }
-static float at_most(float value, float most) { return value < most ? value : most; }
 
 static void add_times(float factor, const float *restrict row, int count, float *restrict sums) {
     for (int i = 0; i < count; i++) sums[i] += factor * row[i];

@@ -14,7 +14,7 @@ typedef enum qk_loop {
     QK_LOOPS
 } qk_loop;
 
-/* In microseconds, but for the last line. */
+/* In microseconds, but for the last two groups. */
 typedef struct qk_costs {
     /* To start: a launch; more if it cannot start early; each block of an SM, stage, and KiB of unshared x
      * in a ring. */
@@ -35,6 +35,7 @@ typedef struct qk_costs {
     double crowded_split; /* more for each block of an SM, where more than two share K */
     /* Shares of a block, for load_of_busiest_sm; and the columns of blocks at which half of x counts as shared. */
     double uneven, crowding, idle, queued, gather, in_clusters, sharing;
+    double halved; /* what is left of a last wave's time when it is split by channels too */
 } qk_costs;
 
 extern const qk_costs qk_fitted_costs[QK_LOOPS];

@@ -103,6 +103,7 @@ qk_demand qk_demand_of(const qk_problem *problem, const qk_target *target, int s
                         .fragments = strips * tiling->tokens / 8.0,
                         .megabytes = work.matrices * (double)packing.factors_at / 1e6,
                         .persistent = qk_blocks_persist(problem, plan, sm_count, m),
+                        .halves = qk_halves_last_wave(problem, plan, sm_count, m),
                         .experts = problem->experts > 0,
                         .gathered = problem->flags & QK_OP_ACT_ORDER,
                         .double_steps = step_tiles > 1,

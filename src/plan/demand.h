@@ -24,6 +24,7 @@ typedef struct qk_demand {
     double room, early;       /* the shares of blocks that fit beside a like launch, and that load there */
     bool large_clusters, persistent, experts, gathered;
     bool double_steps, scales_sums, narrow_x; /* the last for 8-bit activations */
+    bool halves;                              /* the last wave is split by channels too */
     bool shuts_out_gather;                    /* of an SM that one block has to itself */
 } qk_demand;
 

@@ -77,5 +77,15 @@ double qk_microseconds(const qk_costs *cost, const qk_demand *of) {
     const double full = slower(on_sm, of->wave * card);
     const double last =
         slower(slower(warp, load_of_busiest_sm(cost, of) * sm), (of->blocks - of->full_waves * of->wave) * card);
-    return slower(starting(cost, of) + of->full_waves * full + last + ending(cost, of), cost->shortest);
+    const double finish = (last + ending(cost, of)) * (of->halves ? cost->halved : 1);
+    return slower(starting(cost, of) + of->full_waves * full + finish, cost->shortest);
+}
+
+qk_estimate_parts qk_estimate_parts_of(const qk_demand *of) {
+    const qk_costs *cost = &qk_fitted_costs[of->loop];
+    return (qk_estimate_parts){.start = starting(cost, of),
+                               .end = ending(cost, of),
+                               .warp = alone(cost, of) * (of->full_waves + 1),
+                               .sm = of_sm(cost, of) * of->blocks / of->sms,
+                               .card = of_card(cost, of) * of->blocks};
 }

@@ -7,6 +7,13 @@
 
 double qk_microseconds(const qk_costs *cost, const qk_demand *of);
 
+/* What a launch takes to start and to end, and what each of its three limits would take if the others were free. */
+typedef struct qk_estimate_parts {
+    double start, end, warp, sm, card;
+} qk_estimate_parts;
+
+qk_estimate_parts qk_estimate_parts_of(const qk_demand *of);
+
 static inline double qk_estimate_of(const qk_demand *of) { return qk_microseconds(&qk_fitted_costs[of->loop], of); }
 
 static inline double qk_estimate(const qk_problem *problem, const qk_target *target, int sm_count, const qk_plan *plan,

@@ -62,6 +62,8 @@ int qk_lowest_height(const qk_problem *problem, const qk_tiling *tiling);
 /* The first tiles of y, whose K is not split. Persistent blocks in pairs that have more than one wave of tiles split
  * only the last, and only if it is at most half full. */
 int64_t qk_whole_places(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m);
+/* Whether the last wave after those is so empty that it is split by channels too. */
+bool qk_halves_last_wave(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m);
 /* Whether each block takes several places, if there are more than SMs. */
 bool qk_blocks_persist(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m);
 int64_t qk_launched_blocks(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m);

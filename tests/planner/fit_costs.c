@@ -19,7 +19,7 @@ static const char *const names[] = {"start",         "late_start",    "launch", 
                                     "gathered_step", "gathered_team", "megabyte", "l2",        "unshared",    "store",
                                     "teams",         "team_part",     "pair",     "pair_part", "split",       "part",
                                     "rank",          "crowded_split", "uneven",   "crowding",  "idle",        "queued",
-                                    "gather",        "in_clusters",   "sharing"};
+                                    "gather",        "in_clusters",   "sharing",  "halved"};
 _Static_assert(sizeof names / sizeof *names == COSTS, "each cost has its name, in order");
 
 static double log_estimate(const cost_list *costs, const timed_plan *plan) {
