@@ -30,6 +30,9 @@ struct OutputPair {
 
     DEVICE int column() const { return COLUMNS == 2 ? channel : channel / 2; }
 
+    // One beyond N is not plain, and the slow way of storing nothing would hold up its block for microseconds.
+    DEVICE bool exists(const qk_output &output) const { return channel < output.n; }
+
     DEVICE void aim(const qk_output &output, int first_token) {
         token = first_token;
         const bool is_plain = output.plain && channel + 1 < output.n;

@@ -99,13 +99,14 @@ DEVICE void store_plain_fragments(const qk_output &output, const OutputPair &pai
 
 DEVICE void store_fragment(const qk_output &output, const OutputPair &pair, Fragment totals) {
     if (pair.plain) store_plain_fragments<1>(output, pair, &totals);
-    else store_fragments<1>(output, pair, pair.token, &totals);
+    else if (pair.exists(output)) store_fragments<1>(output, pair, pair.token, &totals);
 }
 
 // A rolled loop that shifts the fragments down: unrolled, it would be most of the kernel.
 template <int COUNT>
 DEVICE void store_any_strip(const qk_output &output, const OutputPair &pair, Fragment (&totals)[COUNT]) {
     constexpr int BATCH = smaller(COUNT & -COUNT, 4);
+    if (!pair.exists(output)) return;
 #pragma unroll 1
     for (int first = 0; first < COUNT; first += BATCH) {
         store_fragments<BATCH>(output, pair, pair.token + first * 8, totals);
