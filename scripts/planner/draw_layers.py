@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
-from untuned_loss import SHARDS, WHOLE
+from untuned_loss import SHAPES
 
 LLAMA_8B = [(6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336)]
 LLAMA_70B = [(10240, 8192), (8192, 8192), (57344, 8192), (8192, 28672)]
@@ -56,7 +56,7 @@ def size(dice: random.Random, spans: dict[tuple[int, int], int], units: list[int
 def any_layer(dice: random.Random) -> Layer:
     n = size(dice, {(64, 1024): 2, (1024, 8192): 5, (8192, 60000): 3}, [64, 128, 256, 512, 1024])
     k = size(dice, {(128, 2048): 1, (2048, 30000): 3}, [128, 256, 256, 512, 1024])
-    m = size(dice, {(5, 300): 12, (257, 1500): 7, (1500, 6000): 1}, [1])
+    m = size(dice, {(5, 300): 12, (257, 1500): 7, (1500, 11328): 4}, [1])
     kind = dice.choices(["experts", "narrow", "usual", "other"], [4, 14, 60, 22])[0]
     if kind == "narrow":  # Their times jump with the count of clusters, so each count needs its own races.
         return Layer("uint4", 0, size(dice, {(64, 1024): 1}, [64]), k, dice.randint(129, 1280))
@@ -70,7 +70,7 @@ def is_wanted(layer: Layer) -> bool:
     weights = layer.n * layer.k
     small = weights * max(layer.m, 100) < MOST_WORK and weights * layer.experts < MOST_WEIGHTS
     whole_blocks = layer.k % 256 == 0 or not layer.format.endswith(("_k", "_xs"))
-    return small and whole_blocks and f"{layer.n}x{layer.k}" not in f"{WHOLE} {SHARDS}".split()
+    return small and whole_blocks and (str(layer.n), str(layer.k)) not in SHAPES
 
 
 def main() -> None:

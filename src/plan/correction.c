@@ -12,6 +12,7 @@ static float scale_of(double count) { return logf(count > 0.05 ? (float)count : 
 
 qk_traits qk_traits_of(const qk_demand *of, double estimate) {
     const qk_estimate_parts parts = qk_estimate_parts_of(of);
+    /* Of tiles. Narrow layers run faster with one for each of a card's 7 or 8 GPCs, and slower up to about 12. */
     const long rows = lround(of->blocks / of->split / of->columns);
     return (qk_traits){{scale_of(estimate),
                         scale_of(of->blocks / of->sms),
@@ -51,9 +52,9 @@ qk_traits qk_traits_of(const qk_demand *of, double estimate) {
                         (float)(parts.warp / estimate),
                         (float)(parts.sm / estimate),
                         (float)(parts.card / estimate),
-                        (float)(rows % 8 == 0), /* x comes faster with a row of tiles for each of 7 or 8 GPCs, */
+                        (float)(rows % 8 == 0),
                         (float)(rows % 7 == 0),
-                        at_most((float)rows, 12) / 4}}; /* and slower with a few more */
+                        at_most((float)rows, 12) / 4}};
 }
 
 static void add_times(float factor, const float *restrict row, int count, float *restrict sums) {

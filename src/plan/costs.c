@@ -1,4 +1,4 @@
-/* Printed by tests/planner/fit_costs.c, in the order of qk_loop. */
+/* Printed by tests/planner/fit_costs.c, in the order of qk_loop. `halved` was fitted apart, for all loops at once. */
 #include "plan/costs.h"
 
 const qk_costs qk_fitted_costs[QK_LOOPS] = {

@@ -11,3 +11,6 @@ foreach(card h100 h200)
   qk_host_test(planner.${card}
     bash -o pipefail -c "xz -dc \"$1\" | \"$0\"" $<TARGET_FILE:test_replay> ${CMAKE_CURRENT_SOURCE_DIR}/${card}.csv.xz)
 endforeach()
+
+find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+qk_host_test(planner.untuned_loss ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_untuned_loss.py)

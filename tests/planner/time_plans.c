@@ -62,11 +62,13 @@ static qk_status open_lane(const qk_gpu *gpu, int launches, lane *opened) {
     return QK_CUDA(gpu->driver, GraphLaunch, opened->graph, gpu->stream);
 }
 
-/* A graph is too short for a whole turn of the copies, so L2 is cleared before it. */
+/* A graph is too short for a whole turn of the copies, so L2 is cleared before it. Each round starts at another lane,
+ * as the first runs on a rested card. */
 static qk_status run_round(const arena *room, int count, int round) {
     const qk_gpu *gpu = room->gpu;
     QK_TRY(arena_clear_cache(room)); /* lets the host get ahead */
-    for (int i = 0; i < count; i++) {
+    for (int turn = 0; turn < count; turn++) {
+        const int i = (turn + round * count / ROUNDS) % count;
         QK_TRY(arena_clear_cache(room));
         QK_TRY(QK_CUDA(gpu->driver, EventRecord, starts[i], gpu->stream));
         QK_TRY(QK_CUDA(gpu->driver, GraphLaunch, lanes[i].graph, gpu->stream));
