@@ -17,21 +17,21 @@ SWEEP = "".join(
 TUNE = """case "$*" in *"--n 64 --k 128 --m 17") echo '{"rows": [{"m": 17, "untuned_us": 5, "tuned_us": 4}]}';; esac"""
 
 
-def run(timer, *shapes):
+def run(timer: str, *shapes: str) -> subprocess.CompletedProcess[str]:
     with tempfile.TemporaryDirectory() as folder:
         for name, body in [("timer", timer), ("tool", TUNE)]:
             Path(folder, name).write_text(f"#!/bin/sh\n{body}\n")
             Path(folder, name).chmod(0o755)
-        command = [sys.executable, SCRIPT, "--timer", f"{folder}/timer", "--tool", f"{folder}/tool", *shapes]
+        command = [sys.executable, str(SCRIPT), "--timer", f"{folder}/timer", "--tool", f"{folder}/tool", *shapes]
         return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
 class UntunedLoss(unittest.TestCase):
-    def test_tune_decides_only_the_doubtful_races(self):
+    def test_tune_decides_only_the_doubtful_races(self) -> None:
         output = run(f"printf '{SWEEP}'", "64x128").stdout
         self.assertIn("3 untuned plans lose 10.0% on average, 25.0% at worst, at M = 17; 1 tuned", output)
 
-    def test_faults_are_named(self):
+    def test_faults_are_named(self) -> None:
         for timer, last_shape, cause in [
             (f"printf '{SWEEP}'", "64X128", "'64X128' is not a shape"),
             ("true", "64x128", "gave no times for 64x128"),
@@ -43,7 +43,7 @@ class UntunedLoss(unittest.TestCase):
                 self.assertEqual(result.stdout, "")
                 self.assertIn(cause, result.stderr.splitlines()[-1])
 
-    def test_no_sweep_has_a_shape_that_judges(self):
+    def test_no_sweep_has_a_shape_that_judges(self) -> None:
         judging = {f"0,{n},{k}" for n, k in runpy.run_path(str(SCRIPT))["SHAPES"]}
         for card in ["h100", "h200"]:
             with lzma.open(HERE / f"{card}.csv.xz", "rt") as sweep:
