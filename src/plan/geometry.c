@@ -233,10 +233,14 @@ int64_t qk_launched_blocks(const qk_problem *problem, const qk_plan *plan, int s
     return qk_blocks_persist(problem, plan, sm_count, m) ? qk_min(blocks, sm_count - sm_count % plan->split) : blocks;
 }
 
+static bool halves_parts(const qk_tiling *tiling, int sm_count, int64_t whole, int64_t parts) {
+    return whole > 0 && parts > 0 && 2 * parts <= sm_count && tiling->n_warps == 8;
+}
+
 bool qk_halves_last_wave(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m) {
     const int64_t whole = qk_whole_places(problem, plan, sm_count, m);
     const int64_t parts = (qk_tile_count(problem, &plan->tiling, m) - whole) * plan->split;
-    return whole > 0 && parts > 0 && 2 * parts <= sm_count && plan->tiling.n_warps == 8;
+    return halves_parts(&plan->tiling, sm_count, whole, parts);
 }
 
 qk_divisor qk_divisor_of(int64_t value) {
@@ -261,7 +265,7 @@ qk_grid_order qk_grid_order_of(const qk_problem *problem, const qk_plan *plan, i
     const int64_t filled_bands = problem->experts ? qk_ceil_div(m, band * tiling->tokens) : rows;
     const int64_t last = qk_min(filled_bands, (problem->experts ? rows : rows - 1) / band);
     const int64_t whole = qk_whole_places(problem, plan, sm_count, m), parts = (rows * columns - whole) * plan->split;
-    const bool halves = qk_halves_last_wave(problem, plan, sm_count, m);
+    const bool halves = halves_parts(tiling, sm_count, whole, parts);
     return (qk_grid_order){.split = qk_divisor_of(plan->split),
                            .band_tiles = qk_divisor_of(band),
                            .last_band_tiles = qk_divisor_of(problem->experts ? 1 : rows - last * band),
