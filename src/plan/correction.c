@@ -14,6 +14,8 @@ qk_traits qk_traits_of(const qk_demand *of, double estimate) {
     const qk_estimate_parts parts = qk_estimate_parts_of(of);
     /* Of tiles. Narrow layers run faster with one for each of a card's 7 or 8 GPCs, and slower up to about 12. */
     const long rows = lround(of->blocks / of->split / of->columns);
+    /* The prices take x from L2, which loses it somewhere between 20 and 40 MB. */
+    const float x_from_memory = at_most(at_least(((float)of->x_megabytes - 20) / 20, 0), 1);
     return (qk_traits){{scale_of(estimate),
                         scale_of(of->blocks / of->sms),
                         scale_of(of->columns),
@@ -54,7 +56,9 @@ qk_traits qk_traits_of(const qk_demand *of, double estimate) {
                         (float)(parts.card / estimate),
                         (float)(rows % 8 == 0),
                         (float)(rows % 7 == 0),
-                        at_most((float)rows, 12) / 4}};
+                        at_most((float)rows, 12) / 4,
+                        x_from_memory,
+                        x_from_memory * (float)(of->x_megabytes / estimate)}};
 }
 
 static void add_times(float factor, const float *restrict row, int count, float *restrict sums) {

@@ -5,7 +5,7 @@
 
 #include "plan/demand.h"
 
-enum { QK_TRAITS = 41, QK_FIRST_UNITS = 64, QK_SECOND_UNITS = 32 };
+enum { QK_TRAITS = 43, QK_FIRST_UNITS = 64, QK_SECOND_UNITS = 32 };
 
 typedef struct qk_network {
     float least[QK_TRAITS], most[QK_TRAITS]; /* that the sweeps reached, beyond which it does not extrapolate */

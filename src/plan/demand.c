@@ -102,6 +102,7 @@ qk_demand qk_demand_of(const qk_problem *problem, const qk_target *target, int s
                         .weight_kib = strips * packing.strip_bytes / 1024.0,
                         .fragments = strips * tiling->tokens / 8.0,
                         .megabytes = work.matrices * (double)packing.factors_at / 1e6,
+                        .x_megabytes = (double)m * (double)problem->k * packing.x_bytes / 1e6,
                         .persistent = qk_blocks_persist(problem, plan, sm_count, m),
                         .halves = qk_halves_last_wave(problem, plan, sm_count, m),
                         .experts = problem->experts > 0,

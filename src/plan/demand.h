@@ -17,6 +17,7 @@ typedef struct qk_demand {
     double x_kib, weight_kib;   /* that a team loads in a step */
     double fragments;           /* of a block */
     double megabytes;           /* of weights */
+    double x_megabytes;
 
     double sms, places, wave; /* the blocks that one SM holds, and that the card does */
     double full_waves;        /* before the last */
