@@ -13,6 +13,9 @@ FIRST_UNITS, SECOND_UNITS = 64, 32
 STEPS, RACES_IN_A_STEP, RATE, DECAY, OUTPUT_SCALE = 20000, 512, 0.01, 1e-4, 0.2
 # The weight of the estimates' own error. Each race has one choice but many times, so those teach more about new shapes.
 HONESTY = 100
+# How much more an estimate that is too low costs than one that is too high. Cliffs come from those, so a plan whose
+# times scatter should seem slower than its mean.
+CAUTION = 4
 # What a plan must gain over the prices' choice to be worth learning. Less is noise, of which there is more in launches
 # that are long enough to meet the power limit.
 LEAST_GAIN, LEAST_LONG_GAIN, LONG_MICROSECONDS = 0.025, 0.07, 250
@@ -30,10 +33,9 @@ class Races(NamedTuple):
     def take(self, which: Tensor) -> "Races":
         return Races(*(field[which] for field in self))
 
-    def behind(self) -> Tensor:
+    def behind(self, log_times: Tensor) -> Tensor:
         """The logarithm of each time over its race's best."""
-        best = self.log_times.where(self.present, torch.inf).amin(1, keepdim=True)
-        return (self.log_times - best) * self.present
+        return (log_times - log_times.where(self.present, torch.inf).amin(1, keepdim=True)) * self.present
 
     def favouring_prices(self) -> "Races":
         lowest, cheapest = self.traits[..., 0].where(self.present, torch.inf).min(1, keepdim=True)
@@ -88,14 +90,16 @@ class Network:
 
 
 def objective(estimates: Tensor, races: Races, progress: float) -> Tensor:
-    """As in fit_costs.c: the time lost by a soft choice, which hardens, and the estimates' own error."""
-    softness, behind = 0.06 * 0.2**progress, races.behind()
+    """Like that of fit_costs.c: the time lost by a soft choice, which hardens, and the estimates' own error."""
+    softness, behind = 0.06 * 0.2**progress, races.behind(races.log_times)
     chances = (-estimates / softness).where(races.present, -torch.inf).softmax(1)
     lost = (chances * behind * (1 + 20 * behind.clamp(max=0.3))).sum(1)
-    cares = (-5 * behind).where(races.present, -torch.inf).softmax(1)
+    # The plans that matter are those that are fast, or seem so.
+    cares = (-5 * behind.minimum(races.behind(estimates.detach()))).where(races.present, -torch.inf).softmax(1)
     errors = estimates - races.log_times
     errors = errors - 0.85 * (cares * errors).sum(1, keepdim=True)
-    return (races.weights * lost + HONESTY * races.weights.clamp(max=2) * (cares * errors**2).sum(1)).mean()
+    costs = errors**2 * torch.where(errors < 0, CAUTION, 1) * 2 / (1 + CAUTION)
+    return (races.weights * lost + HONESTY * races.weights.clamp(max=2) * (cares * costs).sum(1)).mean()
 
 
 def fit(races: Races) -> Network:
@@ -113,7 +117,7 @@ def fit(races: Races) -> Network:
 
 def report(name: str, races: Races, estimates: Tensor) -> None:
     chosen = estimates.where(races.present, torch.inf).argmin(1, keepdim=True)
-    lost = races.behind().gather(1, chosen).expm1()
+    lost = races.behind(races.log_times).gather(1, chosen).expm1()
     cliffs = (lost > 0.15).float().mean()
     summary = f"{len(lost)} choices lose {lost.mean():.2%} on average, and {cliffs:.2%} of them more than 15%"
     print(f"{name}: {summary}", file=sys.stderr)

@@ -10,13 +10,30 @@ static float at_most(float value, float most) { return value < most ? value : mo
 /* Some counts may be 0. */
 static float scale_of(double count) { return logf(count > 0.05 ? (float)count : 0.05F); }
 
+/* From 0 to 1. */
+static double ramp(double value, double from, double to) {
+    return at_most(at_least((float)((value - from) / (to - from)), 0), 1);
+}
+
+/* The prices take all of x from L2. An H100's loses it from about 34 MB on, and sooner where some blocks start on SMs
+ * that the launch before left idle. Memory then gives 2.8 MB a microsecond. The network would blur so sharp a step. */
+static double with_x_from_memory(const qk_demand *of, double estimate) {
+    const double missed = ramp(of->x_megabytes + (of->room < 1 ? 15 * of->room : 0), 34, 44);
+    return missed > 0 ? estimate * pow(hypot(1, of->x_megabytes / 2.8 / estimate), missed) : estimate;
+}
+
+/* Blocks that start as others end fall out of step with those that read the same. In a layer far larger than L2 their
+ * times scatter by up to a third on an H100, so such a plan is chosen only for a clear gain. */
+static double caution(const qk_demand *of) {
+    const bool out_of_step = of->full_waves > 0 && !of->persistent && !of->experts;
+    return out_of_step ? 1 + 0.1 * ramp(of->megabytes + of->x_megabytes, 60, 120) : 1;
+}
+
 qk_traits qk_traits_of(const qk_demand *of, double estimate) {
     const qk_estimate_parts parts = qk_estimate_parts_of(of);
     /* Of tiles. Narrow layers run faster with one for each of a card's 7 or 8 GPCs, and slower up to about 12. */
     const long rows = lround(of->blocks / of->split / of->columns);
-    /* The prices take x from L2, which loses it somewhere between 20 and 40 MB. */
-    const float x_from_memory = at_most(at_least(((float)of->x_megabytes - 20) / 20, 0), 1);
-    return (qk_traits){{scale_of(estimate),
+    return (qk_traits){{scale_of(with_x_from_memory(of, estimate)),
                         scale_of(of->blocks / of->sms),
                         scale_of(of->columns),
                         scale_of(of->split),
@@ -56,9 +73,7 @@ qk_traits qk_traits_of(const qk_demand *of, double estimate) {
                         (float)(parts.card / estimate),
                         (float)(rows % 8 == 0),
                         (float)(rows % 7 == 0),
-                        at_most((float)rows, 12) / 4,
-                        x_from_memory,
-                        x_from_memory * (float)(of->x_megabytes / estimate)}};
+                        at_most((float)rows, 12) / 4}};
 }
 
 static void add_times(float factor, const float *restrict row, int count, float *restrict sums) {
@@ -74,5 +89,5 @@ double qk_corrected(const qk_demand *of, double estimate) {
     for (int i = 0; i < QK_FIRST_UNITS; i++)
         add_times(at_least(first[i] + net->first_bias[i], 0), net->second[i], QK_SECOND_UNITS, second);
     for (int i = 0; i < QK_SECOND_UNITS; i++) output += at_least(second[i] + net->second_bias[i], 0) * net->last[i];
-    return estimate * expf(output);
+    return expf(traits.at[0] + output) * caution(of);
 }

@@ -5,7 +5,7 @@
 
 #include "plan/demand.h"
 
-enum { QK_TRAITS = 43, QK_FIRST_UNITS = 64, QK_SECOND_UNITS = 32 };
+enum { QK_TRAITS = 41, QK_FIRST_UNITS = 64, QK_SECOND_UNITS = 32 };
 
 typedef struct qk_network {
     float least[QK_TRAITS], most[QK_TRAITS]; /* that the sweeps reached, beyond which it does not extrapolate */
@@ -16,7 +16,7 @@ typedef struct qk_network {
 
 extern const qk_network qk_fitted_network;
 
-/* The network's inputs. The first is the logarithm of the estimate, to which it adds its output. */
+/* The network's inputs. It adds its output to the first, the logarithm of the estimate with misses of L2. */
 typedef struct qk_traits {
     float at[QK_TRAITS];
 } qk_traits;
