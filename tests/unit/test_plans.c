@@ -6,7 +6,8 @@
 #include "harness/random.h"
 #include "jit/source.h"
 #include "offline.h"
-#include "plan/demand.h"
+#include "plan/correction.h"
+#include "plan/estimate.h"
 #include "plan/geometry.h"
 #include "plan/pace.h"
 #include "runtime/tools.h"
@@ -304,18 +305,33 @@ static TEST(a_ring_for_few_tokens_leaves_room_for_the_gather) {
     qk_context_destroy(context);
 }
 
-/* On an H100, plans with spare places whose blocks nearly all fit beside a like launch took 35% and 14% longer. */
-static TEST(a_few_queued_blocks_count_as_crowding) {
-    const int64_t layers[][3] = {{5120, 8192, 8}, {3072, 8192, 16}};
+static qk_demand chosen_demand(int64_t n, int64_t k, int64_t m) {
     qk_target target;
     OK(qk_target_from_name("sm_90a", &target));
-    for (size_t i = 0; i < QK_COUNT_OF(layers); i++) {
-        const qk_op_desc desc = qk_op_desc_for(layers[i][0], layers[i][1], QK_UINT4, QK_F16);
-        qk_problem problem;
-        OK(qk_problem_from_desc(&desc, &problem));
-        const qk_plan plan = qk_choose_plan(&problem, &target, 132, layers[i][2], QK_MAX_SPLIT);
-        const qk_demand demand = qk_demand_of(&problem, &target, 132, &plan, layers[i][2]);
-        if (demand.places > demand.most && demand.room < 1) FAIL("blocks would crowd for %s", options_of(&problem));
+    const qk_op_desc desc = qk_op_desc_for(n, k, QK_UINT4, QK_F16);
+    qk_problem problem;
+    OK(qk_problem_from_desc(&desc, &problem));
+    const qk_plan plan = qk_choose_plan(&problem, &target, 132, m, QK_MAX_SPLIT);
+    return qk_demand_of(&problem, &target, 132, &plan, m);
+}
+
+/* On an H100, plans with spare places whose blocks nearly all fit beside a like launch took 35% and 14% longer. */
+static TEST(a_few_queued_blocks_count_as_crowding) {
+    const qk_demand demands[] = {chosen_demand(5120, 8192, 8), chosen_demand(3072, 8192, 16)};
+    for (size_t i = 0; i < QK_COUNT_OF(demands); i++)
+        assert_false(demands[i].places > demands[i].most && demands[i].room < 1);
+}
+
+/* Tiles of 96 tokens fit this M exactly, but on an H100 their three waves took up to 29% longer. */
+static TEST(a_layer_far_larger_than_l2_gets_persistent_blocks) {
+    for (int64_t k = 28672; k <= 40960; k += 4096) assert_true(chosen_demand(7168, k, 672).persistent);
+}
+
+static TEST(a_large_x_is_not_expected_faster_than_memory_gives_it) {
+    const double peak_megabytes_a_microsecond = 3.35;
+    for (int64_t k = 4096; k <= 16384; k *= 2) {
+        const qk_demand demand = chosen_demand(128, k, 8192);
+        assert_true(qk_corrected(&demand, qk_estimate_of(&demand)) > demand.x_megabytes / peak_megabytes_a_microsecond);
     }
 }
 
@@ -479,6 +495,8 @@ int main(void) {
                                        cmocka_unit_test(equal_names_mean_equal_source),
                                        cmocka_unit_test(a_ring_for_few_tokens_leaves_room_for_the_gather),
                                        cmocka_unit_test(a_few_queued_blocks_count_as_crowding),
+                                       cmocka_unit_test(a_layer_far_larger_than_l2_gets_persistent_blocks),
+                                       cmocka_unit_test(a_large_x_is_not_expected_faster_than_memory_gives_it),
                                        cmocka_unit_test(a_batch_invariant_op_has_no_low_tile_of_two_warpgroups)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
