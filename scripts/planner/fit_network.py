@@ -142,7 +142,7 @@ def main() -> None:
     if hold_out and (held.all() or not held.any()):
         sys.exit("there are too few shapes to leave some out")
     network, judged = fit(races.take(~held).favouring_prices()), races.take(held) if hold_out else races
-    report("the prices alone", judged, judged.traits[..., 0])
+    report("without the network", judged, judged.traits[..., 0])
     report("corrected", judged, network.log_estimates(judged).detach())
     if hold_out:
         return

@@ -15,17 +15,18 @@ static double ramp(double value, double from, double to) {
     return at_most(at_least((float)((value - from) / (to - from)), 0), 1);
 }
 
-/* The prices take all of x from L2. An H100's loses it from about 34 MB on, and sooner where some blocks start on SMs
- * that the launch before left idle. Memory then gives 2.8 MB a microsecond. The network would blur so sharp a step. */
+/* The prices take all of x from L2. An H100's loses it from about 34 MB on, and memory then gives 2.8 MB a microsecond.
+ * The sweeps show it sooner where some of the blocks fit beside the launch before, but not where all do. The network
+ * would blur such sharp steps. */
 static double with_x_from_memory(const qk_demand *of, double estimate) {
     const double missed = ramp(of->x_megabytes + (of->room < 1 ? 15 * of->room : 0), 34, 44);
     return missed > 0 ? estimate * pow(hypot(1, of->x_megabytes / 2.8 / estimate), missed) : estimate;
 }
 
 /* Blocks that start as others end fall out of step with those that read the same. In a layer far larger than L2 their
- * times scatter by up to a third on an H100, so such a plan is chosen only for a clear gain. */
-static double caution(const qk_demand *of) {
-    const bool out_of_step = of->full_waves > 0 && !of->persistent && !of->experts;
+ * times scatter by up to a third on an H100, so such a plan is chosen only for a clear gain. Low tiles share little. */
+static double for_scatter(const qk_demand *of) {
+    const bool out_of_step = of->full_waves > 0 && !of->persistent && !of->experts && of->tokens > 64;
     return out_of_step ? 1 + 0.1 * ramp(of->megabytes + of->x_megabytes, 60, 120) : 1;
 }
 
@@ -89,5 +90,5 @@ double qk_corrected(const qk_demand *of, double estimate) {
     for (int i = 0; i < QK_FIRST_UNITS; i++)
         add_times(at_least(first[i] + net->first_bias[i], 0), net->second[i], QK_SECOND_UNITS, second);
     for (int i = 0; i < QK_SECOND_UNITS; i++) output += at_least(second[i] + net->second_bias[i], 0) * net->last[i];
-    return expf(traits.at[0] + output) * caution(of);
+    return expf(traits.at[0] + output) * for_scatter(of);
 }

@@ -322,9 +322,14 @@ static TEST(a_few_queued_blocks_count_as_crowding) {
         assert_false(demands[i].places > demands[i].most && demands[i].room < 1);
 }
 
-/* Tiles of 96 tokens fit this M exactly, but on an H100 their three waves took up to 29% longer. */
+/* Tiles of 96 tokens fit this M exactly, but on an H100 their three waves took up to 31% longer. */
 static TEST(a_layer_far_larger_than_l2_gets_persistent_blocks) {
     for (int64_t k = 28672; k <= 40960; k += 4096) assert_true(chosen_demand(7168, k, 672).persistent);
+}
+
+/* A single wave took 12% longer here on an H100. */
+static TEST(few_tokens_may_take_several_waves_of_a_large_layer) {
+    assert_true(chosen_demand(18560, 20736, 56).full_waves > 0);
 }
 
 static TEST(a_large_x_is_not_expected_faster_than_memory_gives_it) {
@@ -496,6 +501,7 @@ int main(void) {
                                        cmocka_unit_test(a_ring_for_few_tokens_leaves_room_for_the_gather),
                                        cmocka_unit_test(a_few_queued_blocks_count_as_crowding),
                                        cmocka_unit_test(a_layer_far_larger_than_l2_gets_persistent_blocks),
+                                       cmocka_unit_test(few_tokens_may_take_several_waves_of_a_large_layer),
                                        cmocka_unit_test(a_large_x_is_not_expected_faster_than_memory_gives_it),
                                        cmocka_unit_test(a_batch_invariant_op_has_no_low_tile_of_two_warpgroups)};
     return cmocka_run_group_tests(tests, NULL, NULL);
