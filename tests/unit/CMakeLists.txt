@@ -1,4 +1,4 @@
-foreach(name abi numbers plans descriptions resources rotation)
+foreach(name abi numbers plans hopper_plans descriptions resources rotation)
   qk_test_program(test_${name} test_${name}.c LIBRARIES qkiln_harness)
   qk_host_test(unit.${name} test_${name})
 endforeach()

@@ -1,0 +1,175 @@
+/* What the planner makes of particular layers on Hopper. test_plans.c has what holds for all. */
+#include "base/numbers.h"
+#include "offline.h"
+#include "plan/correction.h"
+#include "plan/estimate.h"
+#include "plan/geometry.h"
+#include "plan/pace.h"
+#include "runtime/tools.h"
+
+static qk_target hopper(void) {
+    qk_target target;
+    OK(qk_target_from_name("sm_90a", &target));
+    return target;
+}
+
+static qk_problem problem_of(qk_op_desc desc) {
+    qk_problem problem;
+    OK(qk_problem_from_desc(&desc, &problem));
+    return problem;
+}
+
+static TEST(a_ring_for_few_tokens_leaves_room_for_the_gather) {
+    qk_context *context = offline_context("sm_90a");
+    qk_op_desc desc = qk_op_desc_for(4096, 14336, QK_UINT4, QK_F16);
+    desc.flags = QK_OP_ACT_ORDER;
+    desc.backend = QK_BACKEND_WGMMA;
+    qk_op *op = NULL;
+    OK(qk_op_create(context, &desc, &op));
+    const qk_problem *problem = qk_op_problem(op);
+    const int64_t room = qk_op_target(op)->shared_bytes - qk_gather_shared_bytes(problem) - QK_BLOCK_RESERVED_BYTES;
+    qk_plan plans[QK_MAX_CANDIDATES];
+    const int count = qk_list_candidates(problem, qk_op_target(op), 132, 16, plans);
+    assert_true(count > 0);
+    const qk_packing packing = qk_packing_of(problem);
+    for (int i = 0; i < count; i++) assert_true(qk_shared_bytes(problem, &packing, &plans[i]) <= room);
+    qk_op_destroy(op);
+    qk_context_destroy(context);
+}
+
+static qk_demand chosen_demand(int64_t n, int64_t k, int64_t m) {
+    const qk_target target = hopper();
+    const qk_problem problem = problem_of(qk_op_desc_for(n, k, QK_UINT4, QK_F16));
+    const qk_plan plan = qk_choose_plan(&problem, &target, 132, m, QK_MAX_SPLIT);
+    return qk_demand_of(&problem, &target, 132, &plan, m);
+}
+
+/* On an H100, plans with spare places whose blocks nearly all fit beside a like launch took 35% and 14% longer. */
+static TEST(a_few_queued_blocks_count_as_crowding) {
+    const qk_demand demands[] = {chosen_demand(5120, 8192, 8), chosen_demand(3072, 8192, 16)};
+    for (size_t i = 0; i < QK_COUNT_OF(demands); i++)
+        assert_false(demands[i].places > demands[i].most && demands[i].room < 1);
+}
+
+/* Tiles of 96 tokens fit this M exactly, but on an H100 their three waves took up to 31% longer. */
+static TEST(a_layer_far_larger_than_l2_gets_persistent_blocks) {
+    for (int64_t k = 28672; k <= 40960; k += 4096) assert_true(chosen_demand(7168, k, 672).persistent);
+}
+
+/* A single wave took 12% longer here on an H100. */
+static TEST(few_tokens_may_take_several_waves_of_a_large_layer) {
+    assert_true(chosen_demand(18560, 20736, 56).full_waves > 0);
+}
+
+static TEST(a_large_x_is_not_expected_faster_than_memory_gives_it) {
+    const double peak_megabytes_a_microsecond = 3.35;
+    for (int64_t k = 4096; k <= 16384; k *= 2) {
+        const qk_demand demand = chosen_demand(128, k, 8192);
+        assert_true(qk_corrected(&demand, qk_estimate_of(&demand)) > demand.x_megabytes / peak_megabytes_a_microsecond);
+    }
+}
+
+/* On an H100 they took 25.4 microseconds here, and one warpgroup 21.7. */
+static TEST(a_batch_invariant_op_has_no_low_tile_of_two_warpgroups) {
+    const qk_target target = hopper();
+    qk_op_desc desc = qk_op_desc_for(28672, 4096, QK_UINT4, QK_F16);
+    desc.flags = QK_OP_BATCH_INVARIANT;
+    qk_problem problem = problem_of(desc);
+    OK(qk_choose_backend(&problem, &target));
+    assert_int_equal(qk_choose_plan(&problem, &target, 132, 16, QK_MAX_SPLIT).tiling.n_warps, 4);
+}
+
+static TEST(pairs_split_only_a_half_empty_last_wave) {
+    static const struct {
+        int tiles, sm_count, split;
+        uint32_t flags;
+        int whole, places, blocks;
+    } launches[] = {{448, 132, 2, 0, 396, 500, 132},
+                    {198, 132, 2, 0, 132, 264, 132},
+                    {165, 132, 2, 0, 132, 264, 132},
+                    {166, 132, 2, 0, 132, 200, 132},
+                    {199, 132, 2, 0, 199, 199, 132},
+                    {264, 132, 2, 0, 264, 264, 132},
+                    {132, 132, 2, 0, 0, 264, 264},
+                    {133, 133, 2, 0, 132, 136, 132},
+                    {5, 1, 2, 0, 0, 10, 10},
+                    {160, 132, 3, 0, 0, 480, 480},
+                    {20, 132, 2, 0, 0, 40, 40},
+                    {160, 133, 1, 0, 160, 160, 133},
+                    {160, 132, 2, QK_OP_BATCH_INVARIANT, 0, 320, 320}};
+    for (size_t i = 0; i < QK_COUNT_OF(launches); i++) {
+        qk_op_desc desc = qk_op_desc_for(launches[i].tiles * INT64_C(128), 4096, QK_UINT4, QK_F16);
+        desc.flags = launches[i].flags;
+        const qk_problem problem = problem_of(desc);
+        const qk_plan plan = {{.tokens = 256, .strips = 1, .n_warps = 8, .k_warps = 1}, launches[i].split, 3, 1};
+        const qk_grid_order order = qk_grid_order_of(&problem, &plan, launches[i].sm_count, 256);
+        assert_int_equal(order.whole_places, launches[i].whole);
+        assert_int_equal(order.places, launches[i].places);
+        assert_int_equal(qk_launched_blocks(&problem, &plan, launches[i].sm_count, 256), launches[i].blocks);
+    }
+}
+
+static TEST(bands_are_even_and_near_their_best_height) {
+    static const struct {
+        qk_type activation;
+        int m, band_tiles, last_band_tiles;
+    } launches[] = {{QK_F16, 1, 1, 1},    {QK_F16, 1280, 5, 5}, {QK_F16, 1281, 3, 3},
+                    {QK_F16, 1792, 4, 3}, {QK_F16, 4096, 4, 4}, {QK_INT8, 4096, 8, 8}};
+    for (size_t i = 0; i < QK_COUNT_OF(launches); i++) {
+        const qk_problem problem = problem_of(qk_op_desc_for(8192, 8192, QK_UINT4, launches[i].activation));
+        const qk_plan plan = {{.tokens = 256, .strips = 1, .n_warps = 8, .k_warps = 1}, 1, 3, 1};
+        const qk_grid_order order = qk_grid_order_of(&problem, &plan, 132, launches[i].m);
+        assert_int_equal(order.band_tiles.value, launches[i].band_tiles);
+        assert_int_equal(order.last_band_tiles.value, launches[i].last_band_tiles);
+    }
+}
+
+static TEST(the_narrowest_codes_are_not_prefetched) {
+    const qk_target target = hopper();
+    for (qk_type weight = QK_UINT1; weight <= QK_UINT4; weight++) {
+        const qk_problem problem = problem_of(qk_op_desc_for(4096, 14336, weight, QK_F16));
+        const qk_packing packing = qk_packing_of(&problem);
+        const qk_plan plan = {{.tokens = 16, .strips = 1, .n_warps = 4, .k_warps = 1}, 2, 3, 2};
+        const qk_pace pace = qk_pace_of(&problem, &packing, &target, &plan, 128, 132, true);
+        assert_int_equal(pace.prefetched_tiles > 0, weight > QK_UINT2);
+    }
+}
+
+static TEST(very_long_launches_do_not_split_their_last_wave) {
+    const qk_target target = hopper();
+    const qk_problem problem = problem_of(qk_op_desc_for(57344, 8192, QK_UINT4, QK_F16));
+    for (int64_t m = 4096; m <= 11264; m += 256)
+        assert_int_equal(qk_choose_plan(&problem, &target, 132, m, QK_MAX_SPLIT).split, 1);
+}
+
+static TEST(tilings_that_no_kernel_suits_are_refused) {
+    static const struct {
+        int tokens, strips, n_warps;
+        const char *fault;
+    } rows[] = {{16, 4, 4, "strips must be 1 or 2"},
+                {96, 1, 12, "n_warps must be 4 or 8"},
+                {256, 1, 4, "so large a tile needs 8 warps"},
+                {128, 2, 4, "so large a tile needs 8 warps"}};
+    const qk_target target = hopper();
+    const qk_problem problem = problem_of(qk_op_desc_for(4096, 4096, QK_UINT4, QK_F16));
+    for (size_t i = 0; i < QK_COUNT_OF(rows); i++) {
+        const qk_plan plan = {
+            {.tokens = rows[i].tokens, .strips = rows[i].strips, .n_warps = rows[i].n_warps, .k_warps = 1}, 1, 2, 1};
+        assert_string_equal(qk_plan_fault(&problem, &target, &plan, 1), rows[i].fault);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(a_ring_for_few_tokens_leaves_room_for_the_gather),
+                                       cmocka_unit_test(a_few_queued_blocks_count_as_crowding),
+                                       cmocka_unit_test(a_layer_far_larger_than_l2_gets_persistent_blocks),
+                                       cmocka_unit_test(few_tokens_may_take_several_waves_of_a_large_layer),
+                                       cmocka_unit_test(a_large_x_is_not_expected_faster_than_memory_gives_it),
+                                       cmocka_unit_test(a_batch_invariant_op_has_no_low_tile_of_two_warpgroups),
+                                       cmocka_unit_test(pairs_split_only_a_half_empty_last_wave),
+                                       cmocka_unit_test(bands_are_even_and_near_their_best_height),
+                                       cmocka_unit_test(the_narrowest_codes_are_not_prefetched),
+                                       cmocka_unit_test(very_long_launches_do_not_split_their_last_wave),
+                                       cmocka_unit_test(tilings_that_no_kernel_suits_are_refused)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
