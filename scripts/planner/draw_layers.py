@@ -57,12 +57,14 @@ def any_layer(dice: random.Random) -> Layer:
     n = size(dice, {(64, 1024): 2, (1024, 8192): 5, (8192, 60000): 3}, [64, 128, 256, 512, 1024])
     k = size(dice, {(128, 2048): 1, (2048, 30000): 3}, [128, 256, 256, 512, 1024])
     m = size(dice, {(5, 300): 12, (257, 1500): 7, (1500, 11328): 4}, [1])
-    kind = dice.choices(["experts", "narrow", "large x", "usual", "other"], [4, 12, 6, 59, 19])[0]
+    kind = dice.choices(["experts", "narrow", "large x", "thin", "usual", "other"], [4, 12, 6, 4, 56, 18])[0]
     if kind == "narrow":  # Their times jump with the count of clusters, so each count needs its own races.
         return Layer("uint4", 0, size(dice, {(64, 1024): 1}, [64]), k, dice.randint(129, 1280))
     if kind == "large x":  # Of 16 to 48 MB, in which range L2 stops keeping it, sooner under some plans than others.
         k = max(k, 2048)
         return Layer("uint4", 0, size(dice, {(64, 512): 1}, [64]), k, dice.randint(8_000_000, 24_000_000) // k)
+    if kind == "thin":  # Low tiles serve these up to a great M.
+        return Layer("uint4", 0, size(dice, {(64, 384): 1}, [64]), k, dice.randint(1025, 11264))
     if kind == "experts":
         experts = dice.choice([8, 16, 32, 64, 128, 256])
         return Layer(dice.choice(OF_EXPERTS), experts, n, k, size(dice, {(1, 256 * experts): 1}, [1, 2, 4, 8]))

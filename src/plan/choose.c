@@ -85,14 +85,17 @@ int qk_list_candidates(const qk_problem *problem, const qk_target *target, int s
                        qk_plan plans[QK_MAX_CANDIDATES]) {
     qk_tiling_range tilings[QK_MAX_TILINGS];
     const int tiling_count = qk_list_tilings(problem, target, tilings);
-    const int64_t top =
-        qk_max(m, qk_bucket_top(problem, qk_bucket_of(problem, m))); /* a plan must hold for its whole bucket */
+    /* A plan must hold for its whole bucket. M is above the top in the last, which has one set of tilings too. */
+    const int64_t top = qk_bucket_top(problem, qk_bucket_of(problem, m));
     int count = 0;
     for (int i = 0; i < tiling_count; i++)
-        if (m >= tilings[i].min_m && m <= tilings[i].max_m)
-            count = add_candidates(problem, target, sm_count, top, &tilings[i].tiling, plans, count);
+        if (m >= tilings[i].min_m && qk_min(m, top) <= tilings[i].max_m)
+            count = add_candidates(problem, target, sm_count, qk_max(m, top), &tilings[i].tiling, plans, count);
     return count;
 }
+
+/* The sweeps have hardly a launch that is longer, so the network's choices there would swing from fit to fit. */
+enum { MOST_CORRECTED_MICROSECONDS = 1000 };
 
 static qk_plan fastest(const qk_problem *problem, const qk_target *target, int sm_count, int64_t m, int max_split,
                        const qk_plan *plans, int count) {
@@ -106,7 +109,7 @@ static qk_plan fastest(const qk_problem *problem, const qk_target *target, int s
         lowest = estimates[i];
     }
     if (best < 0) return (qk_plan){0};
-    if (problem->backend == QK_BACKEND_MMA) return plans[best];
+    if (problem->backend == QK_BACKEND_MMA || lowest > MOST_CORRECTED_MICROSECONDS) return plans[best];
     for (int i = 0; i < count; i++) {
         if (estimates[i] > qk_correction_reach * lowest) continue;
         const qk_demand demand = qk_demand_of(problem, target, sm_count, &plans[i], m);

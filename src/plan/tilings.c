@@ -44,6 +44,10 @@ static const struct {
     {{{WGMMA(256, 1, 8)}, 129, ANY_M}, HOPPER},
 };
 
+/* The tall tiles of a thin layer are too few to fill the card. So these heights serve a narrow op beyond the table's M,
+ * for as long as a launch has no more than this many tiles. With more they seldom win. */
+static const struct { int tokens, most_tiles; } thin_limits[] = {{16, 16}, {32, 32}, {64, 256}};
+
 qk_status qk_choose_backend(qk_problem *problem, const qk_target *target) {
     const bool f16_sums = problem->flags & QK_OP_F16_ACCUMULATE;
     if (problem->backend == QK_BACKEND_DEFAULT && (!target->has_wgmma || f16_sums)) problem->backend = QK_BACKEND_MMA;
@@ -122,6 +126,13 @@ static void spread_over_experts(int64_t experts, qk_tiling_range *range) {
     range->max_m = qk_min(range->max_m * experts, ANY_M);
 }
 
+static void extend_for_thin_layer(const qk_problem *problem, qk_tiling_range *range) {
+    const int64_t tokens = range->tiling.tokens, columns = qk_block_columns(problem, &range->tiling);
+    for (size_t i = 0; i < QK_COUNT_OF(thin_limits); i++)
+        if (thin_limits[i].tokens == tokens)
+            range->max_m = qk_max(range->max_m, thin_limits[i].most_tiles / columns * tokens);
+}
+
 static int kind_of(const qk_problem *problem) {
     if (problem->backend == QK_BACKEND_MMA) return MMA_ONLY;
     if (problem->experts) return EXPERTS;
@@ -137,6 +148,7 @@ int qk_list_tilings(const qk_problem *problem, const qk_target *target, qk_tilin
     for (size_t i = 0; i < QK_COUNT_OF(table) && count < QK_MAX_TILINGS; i++) {
         tilings[count] = table[i].range;
         if (problem->experts) spread_over_experts(problem->experts, &tilings[count]);
+        if (kind_of(problem) == NARROW) extend_for_thin_layer(problem, &tilings[count]);
         if (!(table[i].kinds & kind_of(problem)) || !adapt(problem, target, &tilings[count].tiling)) continue;
         /* Adapting can make a tiling the same as the last. */
         if (count == 0 || !qk_tiling_equal(&tilings[count - 1].tiling, &tilings[count].tiling)) count++;

@@ -37,6 +37,7 @@ static qk_status pack_sample(const arena *room, const qk_problem *problem, qk_pa
     qk_op_desc desc = *problem;
     desc.n = QK_TILE_N;
     desc.experts = 0;
+    desc.backend = QK_BACKEND_MMA; /* the same layout, and far fewer plans to weigh */
     qk_op *op = NULL;
     QK_TRY(qk_op_create(room->context, &desc, &op));
     *packing = qk_packing_of(qk_op_problem(op));

@@ -61,6 +61,24 @@ static TEST(few_tokens_may_take_several_waves_of_a_large_layer) {
     assert_true(chosen_demand(18560, 20736, 56).full_waves > 0);
 }
 
+/* With tiles of 128 tokens or more, such layers took up to twice as long on an H100. */
+static TEST(a_thin_layer_keeps_low_tiles_for_many_tokens) {
+    for (int64_t n = 64; n <= 256; n += 64)
+        for (int64_t m = 1088; m <= 1536; m += 64) assert_true(chosen_demand(n, 1024, m).tokens <= 64);
+}
+
+static TEST(the_open_bucket_offers_its_tiling_at_any_m) {
+    const qk_target target = hopper();
+    const qk_problem problem = problem_of(qk_op_desc_for(64, 1024, QK_UINT4, QK_F16));
+    const int64_t top = qk_bucket_top(&problem, qk_bucket_count(&problem) - 1);
+    const qk_plan routed = qk_choose_plan(&problem, &target, 132, top, QK_MAX_SPLIT);
+    qk_plan plans[QK_MAX_CANDIDATES];
+    int alike = 0;
+    for (int i = qk_list_candidates(&problem, &target, 132, 10 * top, plans); i-- > 0;)
+        alike += qk_tiling_equal(&plans[i].tiling, &routed.tiling);
+    assert_true(alike > 0);
+}
+
 static TEST(a_large_x_is_not_expected_faster_than_memory_gives_it) {
     const double peak_megabytes_a_microsecond = 3.35;
     for (int64_t k = 4096; k <= 16384; k *= 2) {
@@ -142,6 +160,20 @@ static TEST(very_long_launches_do_not_split_their_last_wave) {
         assert_int_equal(qk_choose_plan(&problem, &target, 132, m, QK_MAX_SPLIT).split, 1);
 }
 
+static TEST(the_prices_choose_for_launches_longer_than_the_sweeps) {
+    const qk_target target = hopper();
+    qk_op_desc desc = qk_op_desc_for(57344, 8192, QK_UINT4, QK_INT8);
+    desc.group_size = -1;
+    const qk_problem problem = problem_of(desc);
+    for (int64_t m = 2048; m <= 11264; m += 512) {
+        const qk_plan chosen = qk_choose_plan(&problem, &target, 132, m, QK_MAX_SPLIT);
+        const double estimate = qk_estimate(&problem, &target, 132, &chosen, m);
+        qk_plan plans[QK_MAX_CANDIDATES];
+        const int count = qk_list_candidates(&problem, &target, 132, m, plans);
+        for (int i = 0; i < count; i++) assert_true(estimate <= qk_estimate(&problem, &target, 132, &plans[i], m));
+    }
+}
+
 static TEST(tilings_that_no_kernel_suits_are_refused) {
     static const struct {
         int tokens, strips, n_warps;
@@ -164,12 +196,15 @@ int main(void) {
                                        cmocka_unit_test(a_few_queued_blocks_count_as_crowding),
                                        cmocka_unit_test(a_layer_far_larger_than_l2_gets_persistent_blocks),
                                        cmocka_unit_test(few_tokens_may_take_several_waves_of_a_large_layer),
+                                       cmocka_unit_test(a_thin_layer_keeps_low_tiles_for_many_tokens),
+                                       cmocka_unit_test(the_open_bucket_offers_its_tiling_at_any_m),
                                        cmocka_unit_test(a_large_x_is_not_expected_faster_than_memory_gives_it),
                                        cmocka_unit_test(a_batch_invariant_op_has_no_low_tile_of_two_warpgroups),
                                        cmocka_unit_test(pairs_split_only_a_half_empty_last_wave),
                                        cmocka_unit_test(bands_are_even_and_near_their_best_height),
                                        cmocka_unit_test(the_narrowest_codes_are_not_prefetched),
                                        cmocka_unit_test(very_long_launches_do_not_split_their_last_wave),
+                                       cmocka_unit_test(the_prices_choose_for_launches_longer_than_the_sweeps),
                                        cmocka_unit_test(tilings_that_no_kernel_suits_are_refused)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

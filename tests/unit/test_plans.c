@@ -115,7 +115,7 @@ static TEST(no_bucket_needs_more_tiles_at_its_top_than_at_its_first_m) {
     for (size_t t = 0; t < QK_COUNT_OF(targets); t++) {
         qk_target target;
         OK(qk_target_from_name(targets[t], &target));
-        for (int64_t n = 2048; n <= 32768; n *= 2) {
+        for (int64_t n = 64; n <= 32768; n *= 2) {
             const qk_op_desc desc = qk_op_desc_for(n, 4096, QK_UINT4, QK_F16);
             qk_problem problem;
             qk_tiling_range ranges[QK_MAX_TILINGS];
