@@ -12,8 +12,8 @@
 
 #include <pthread.h>
 
-/* Two batch sizes that share no kernel. */
-enum { FEW = 1, MANY = 70 };
+/* Two batch sizes that share no kernel. The layer is thin, so tiles of 16 tokens may serve it from 1 to 128. */
+enum { FEW = 1, MANY = 134 };
 
 /* ---- Processes ---- */
 
