@@ -85,7 +85,7 @@ int qk_list_candidates(const qk_problem *problem, const qk_target *target, int s
                        qk_plan plans[QK_MAX_CANDIDATES]) {
     qk_tiling_range tilings[QK_MAX_TILINGS];
     const int tiling_count = qk_list_tilings(problem, target, tilings);
-    /* A plan must hold for its whole bucket. M is above the top in the last, which has one set of tilings too. */
+    /* A plan must hold for its whole bucket. The last has no end, and offers any M the tilings of its top. */
     const int64_t top = qk_bucket_top(problem, qk_bucket_of(problem, m));
     int count = 0;
     for (int i = 0; i < tiling_count; i++)
