@@ -127,6 +127,7 @@ struct Strip : Either<GROUPS_APART, ApartReader, TileReader> {
         Groups<OWN_GROUPS> own;
         read_groups(weights, own, k_tile, (int)((u32)lane % smaller(GROUPS, 4)) * OWN_GROUPS);
         own.supers = groups.supers;
+        own.opaque_zero = opaque_zero;
 #pragma unroll
         for (int i = 0; i < OWN_GROUPS; i++) own_terms[i].set(own, i, row);
     }
