@@ -64,6 +64,7 @@ typedef struct qk_grid_order {
 
 enum { QK_LEAST_TURN_TOKENS = 192 };      /* with fewer, a warpgroup cannot keep the tensor cores busy alone */
 enum { QK_MOST_PREFETCHING_TOKENS = 32 }; /* higher tiles are not limited by memory */
+enum { QK_LEAST_PREFETCHED_BITS = 3 };    /* narrower codes come faster than they are decoded */
 
 /* The wgmma loop's teams, over all blocks, cut the weights into streams: runs of tiles that follow each other in
  * memory. Before anything else a block asks L2 for the heads of a few, which need not be its own. */

@@ -26,6 +26,10 @@ DEVICE int tiles_before(int part, qk_divisor parts, int tiles) {
 // emptier still is also split by channels, and only the first warpgroup works on it.
 constexpr bool SPLITS_LAST_WAVE = QK_PERSISTENT && !EXPERTS;
 
+// Teams that stand abreast each have a place of their own, and only a block's last shares K with other blocks.
+constexpr bool ABREAST = QK_ABREAST;
+constexpr bool HAS_WHOLE_PLACES = SPLITS_LAST_WAVE || ABREAST;
+
 DEVICE int last_wave_halves(const qk_grid_order &order) { return SPLITS_LAST_WAVE ? (int)order.halves : 0; }
 
 struct BlockPlace {
@@ -37,9 +41,9 @@ struct BlockPlace {
 
     DEVICE BlockPlace(const qk_matmul_arguments &arguments, u32 block) {
         const qk_grid_order &order = arguments.order;
-        const u32 before = SPLITS_LAST_WAVE ? order.whole_places : 0, halves = last_wave_halves(order);
+        const u32 before = HAS_WHOLE_PLACES ? order.whole_places : 0, halves = last_wave_halves(order);
         const u32 cluster = quotient(block - before, order.split); // unused for a whole place
-        whole = SPLITS_LAST_WAVE && block < order.whole_places;
+        whole = HAS_WHOLE_PLACES && block < order.whole_places;
         const u32 index = whole ? block : before + (cluster >> halves);
         rank = whole ? 0 : (int)(block - before - cluster * order.split.value);
         if (EXPERTS && index >= order.last_band * order.band_places.value) set_tile(order, index);

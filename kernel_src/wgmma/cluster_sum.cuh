@@ -14,6 +14,7 @@ struct ClusterSum {
     // Large parts overwrite the ring, so they must wait until the whole cluster has left its main loop.
     static constexpr bool IN_RING = QK_PARTS_IN_RING;
     static_assert(IN_RING || !SPLITS_LAST_WAVE, "a consumer that ends with a whole place would meet twice");
+    static_assert(!IN_RING || !ABREAST, "other teams may still be in their main loops");
     SharedAddress arrived, parts;
     qk_divisor ranks;
     int split, rank;

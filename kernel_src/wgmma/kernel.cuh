@@ -56,9 +56,10 @@ struct Block {
 
     template <class Work> DEVICE void for_each_place(const qk_matmul_arguments &arguments, Work work) {
 #pragma unroll 1
-        for (u32 block = block_index();; block += block_count()) {
+        for (u32 block = block_index() + (ABREAST ? team * block_count() : 0);; block += block_count()) {
+            if (ABREAST && block >= arguments.order.places) break;
             with_block_place(arguments, block, [&](const qk_matmul_arguments &own, const BlockPlace &place) {
-                work(own, QK_TEAMS ? place.part(team, arguments.teams) : place);
+                work(own, QK_TEAMS && !ABREAST ? place.part(team, arguments.teams) : place);
                 started = true;
             });
             if (!QK_PERSISTENT || block + block_count() >= arguments.order.places) break;
@@ -128,7 +129,9 @@ struct Block {
         consumer.multiply(totals);
         if constexpr (!AIMS_EARLY) aim(consumer, pairs, token);
         const int own_lane = AIMS_EARLY ? consumer.strips[0].lane : lane; // which is still in a register
-        if constexpr (HEIGHT == TOKENS) {
+        if constexpr (ABREAST) {
+            if (cluster.adds(consumer.place)) return cluster.store(output, pairs, consumer.warp, own_lane, totals);
+        } else if constexpr (HEIGHT == TOKENS) {
             if (teams > 1) add_teams(ring, team, teams, consumer.warp, own_lane, totals);
             if (team > 0) return cluster.join();
             if (cluster.adds(consumer.place)) return cluster.store(output, pairs, warp, own_lane, totals);
@@ -179,6 +182,7 @@ struct Block {
             for_each_place(arguments,
                            [&](const qk_matmul_arguments &own, const BlockPlace &place) { produce(own, place); });
             if constexpr (NOTICES) Notice::post_end(ring, at);
+            if (ABREAST && !started) wait_for_barriers();
         } else if (uses_couriers(arguments) && warp > N_WARPS + 1) {
             if constexpr (COURIERS) Mailbox{}.serve(arguments, warp - N_WARPS - 2, lane);
         }
@@ -194,13 +198,13 @@ struct Block {
         // The places that follow whole waves go to the first blocks, one each.
         const bool ends_whole = SPLITS_LAST_WAVE && block_index() >= order.places - order.whole_places;
         if (uses_couriers(arguments) && (EXPERTS || ends_whole)) mailbox.dismiss(ring, warp);
-        if (EXPERTS ? !started : ends_whole) cluster.stand_by();
+        if (EXPERTS || ABREAST ? !started : ends_whole) cluster.stand_by();
         prefetcher.finish(ring);
     }
 };
 
 KERNEL(qk_matmul_arguments, QK_THREADS, QK_RESIDENT_BLOCKS) {
-    if constexpr (PREFETCHES && !EXPERTS) prefetch_heads(arguments);
+    if constexpr (LOW_TILES && !EXPERTS) prefetch_heads(arguments);
     Block block(arguments);
     block.init_barriers(arguments.order);
     warp_sync();

@@ -7,7 +7,8 @@
 // A stage holds a step of x, and a step of the weights of each 64 channels.
 constexpr int BLOCK_TILES = BLOCK_STRIPS / QK_TILE_STRIPS, STEP_BYTES = STEP_TILES * TILE_BYTES;
 constexpr int X_STAGE_BYTES = STEP_TILES * X_TILE_BYTES, W_STAGE_BYTES = BLOCK_TILES * STEP_BYTES;
-constexpr bool PREFETCHES = TOKENS <= QK_MOST_PREFETCHING_TOKENS, COURIERS = QK_COURIERS;
+constexpr bool LOW_TILES = TOKENS <= QK_MOST_PREFETCHING_TOKENS, COURIERS = QK_COURIERS;
+constexpr bool PREFETCHES = LOW_TILES && (EXPERTS || BITS >= QK_LEAST_PREFETCHED_BITS);
 // A swizzled row is at most 128 bytes, so a tile of 16-bit x is two slabs.
 constexpr int SLABS = X_BYTES, SLAB_K = QK_TILE_K / SLABS, SLAB_BYTES = X_TILE_BYTES / SLABS;
 

@@ -109,6 +109,7 @@ static const char *describe_matmul(preamble *out, const qk_problem *problem, con
     define_named(out, "STRIPS", "strips", tiling->strips);
     define_named(out, "N_WARPS", "warps", tiling->n_warps);
     define_flag(out, "SCALE_ON_SUMS", "sums", tiling->scale_on_sums);
+    define_flag(out, "ABREAST", "abreast", tiling->abreast);
     define(out, "STEP_TILES", qk_step_tiles(problem, &packing, tiling));
     if (qk_step_tiles(problem, &packing, tiling) > 1) add_to_name(out, "_double");
     if (wgmma) {

@@ -7,6 +7,7 @@
 
 #include <math.h>
 
+enum { LEAST_ABREAST = 3, MOST_ABREAST = 4 };
 /* A block of t teams has at most 1 / t of the depths. */
 enum { MOST_TEAMS = 3, MOST_OF_A_TILING = QK_MAX_SPLIT * 2 * QK_MOST_WGMMA_RESIDENT };
 _Static_assert(QK_MAX_TILINGS *MOST_OF_A_TILING <= QK_MAX_CANDIDATES, "every candidate has room");
@@ -74,11 +75,25 @@ static int add_candidates(const qk_problem *problem, const qk_target *target, in
     const int64_t tiles = qk_tile_count(problem, tiling, m);
     for (int split = 1; split <= QK_MAX_SPLIT; split++) {
         if (!suits_split(problem, sm_count, m, &(qk_plan){*tiling, split, 0, 1}, enough_blocks)) continue;
-        const bool with_teams = qk_tiling_has_teams(tiling) && !invariant && tiles * split <= enough_blocks;
+        const bool with_teams =
+            qk_tiling_has_teams(tiling) && !tiling->abreast && !invariant && tiles * split <= enough_blocks;
         for (int teams = 1; teams <= (with_teams ? MOST_TEAMS : 1); teams++)
             count = add_depths(problem, target, m, (qk_plan){*tiling, split, 0, teams}, plans, count);
     }
     return count;
+}
+
+/* Appends the plan that saves the busiest SMs half a tile, where that was seen to pay. Fewer teams cannot keep an SM
+ * busy, and blocks of one team that fit beside a like launch gain more from their early start. */
+static int add_abreast(const qk_problem *problem, const qk_target *target, int sm_count, int64_t m,
+                       const qk_tiling *tiling, qk_plan *plans, int count) {
+    const qk_packing packing = qk_packing_of(problem);
+    const int64_t tiles = qk_tile_count(problem, tiling, m), teams = qk_ceil_div(tiles, sm_count);
+    const int resident = qk_tiling_resident_blocks(problem, &packing, target, tiling);
+    if (teams < LEAST_ABREAST || teams > MOST_ABREAST || 2 * tiles <= (int64_t)resident * sm_count) return count;
+    const qk_plan plan = {*tiling, 2, 0, (int)teams};
+    if (qk_launched_blocks(problem, &plan, sm_count, m) > sm_count) return count;
+    return add_depths(problem, target, m, plan, plans, count);
 }
 
 int qk_list_candidates(const qk_problem *problem, const qk_target *target, int sm_count, int64_t m,
@@ -88,9 +103,12 @@ int qk_list_candidates(const qk_problem *problem, const qk_target *target, int s
     /* A plan must hold for its whole bucket. The last has no end, and offers any M the tilings of its top. */
     const int64_t top = qk_bucket_top(problem, qk_bucket_of(problem, m));
     int count = 0;
-    for (int i = 0; i < tiling_count; i++)
-        if (m >= tilings[i].min_m && qk_min(m, top) <= tilings[i].max_m)
-            count = add_candidates(problem, target, sm_count, qk_max(m, top), &tilings[i].tiling, plans, count);
+    for (int i = 0; i < tiling_count; i++) {
+        const qk_tiling *tiling = &tilings[i].tiling;
+        if (m < tilings[i].min_m || qk_min(m, top) > tilings[i].max_m) continue;
+        if (tiling->abreast) count = add_abreast(problem, target, sm_count, qk_max(m, top), tiling, plans, count);
+        else count = add_candidates(problem, target, sm_count, qk_max(m, top), tiling, plans, count);
+    }
     return count;
 }
 
@@ -123,8 +141,11 @@ static qk_plan fastest(const qk_problem *problem, const qk_target *target, int s
 
 qk_plan qk_choose_plan(const qk_problem *problem, const qk_target *target, int sm_count, int64_t m, int max_split) {
     qk_plan plans[QK_MAX_CANDIDATES];
-    return fastest(problem, target, sm_count, m, max_split, plans,
-                   qk_list_candidates(problem, target, sm_count, m, plans));
+    const int count = qk_list_candidates(problem, target, sm_count, m, plans);
+    /* These are listed only where they win. The prices and the network were fitted without them. */
+    for (int i = 0; i < count; i++)
+        if (plans[i].tiling.abreast && plans[i].split <= max_split) return plans[i];
+    return fastest(problem, target, sm_count, m, max_split, plans, count);
 }
 
 qk_plan qk_choose_for_tiling(const qk_problem *problem, const qk_target *target, int sm_count, int64_t m, int max_split,

@@ -110,6 +110,10 @@ qk_demand qk_demand_of(const qk_problem *problem, const qk_target *target, int s
                         .double_steps = step_tiles > 1,
                         .scales_sums = tiling->scale_on_sums,
                         .narrow_x = packing.x_bytes == 1};
+    if (tiling->abreast) {
+        demand.blocks = (double)qk_launched_blocks(problem, plan, sm_count, m);
+        demand.steps = packing.k_tiles * (teams - 1 + 1.0 / plan->split) / teams;
+    }
     spread_blocks(sm_count, qk_sm_places(problem, &packing, target, plan), qk_uses_wgmma(tiling) ? plan->split : 1,
                   &demand);
     demand.early = target->has_overlap && !problem->experts ? demand.room : 0;

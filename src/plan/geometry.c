@@ -14,7 +14,7 @@ static int thread_sums(const qk_tiling *tiling) {
 
 bool qk_tiling_equal(const qk_tiling *a, const qk_tiling *b) {
     return a->tokens == b->tokens && a->strips == b->strips && a->n_warps == b->n_warps && a->k_warps == b->k_warps &&
-           a->stages == b->stages && a->scale_on_sums == b->scale_on_sums;
+           a->stages == b->stages && a->scale_on_sums == b->scale_on_sums && a->abreast == b->abreast;
 }
 
 bool qk_plan_equal(const qk_plan *a, const qk_plan *b) {
@@ -217,8 +217,16 @@ static bool may_split_last_wave(const qk_problem *problem, const qk_plan *plan) 
            qk_tiling_is_persistent(problem, &plan->tiling);
 }
 
+/* A cluster's last teams share a tile, and its others have one each. Where fewer clusters would do, all SMs still get a
+ * block: some then end early, and the next launch starts there. */
+static int64_t blocks_abreast(const qk_plan *plan, int sm_count, int64_t tiles) {
+    const int64_t clusters = qk_ceil_div(tiles, (plan->teams - 1) * plan->split + 1);
+    return qk_max(clusters, qk_min(sm_count, tiles) / plan->split) * plan->split;
+}
+
 int64_t qk_whole_places(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m) {
     const int64_t tiles = qk_tile_count(problem, &plan->tiling, m), wave = sm_count - sm_count % 2;
+    if (plan->tiling.abreast) return qk_min(tiles, (plan->teams - 1) * blocks_abreast(plan, sm_count, tiles));
     if (plan->split == 1) return tiles;
     if (wave == 0 || tiles <= wave || !may_split_last_wave(problem, plan)) return 0;
     return 2 * (tiles % wave) <= wave ? tiles - tiles % wave : tiles;
@@ -229,6 +237,7 @@ bool qk_blocks_persist(const qk_problem *problem, const qk_plan *plan, int sm_co
 }
 
 int64_t qk_launched_blocks(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m) {
+    if (plan->tiling.abreast) return blocks_abreast(plan, sm_count, qk_tile_count(problem, &plan->tiling, m));
     const int64_t blocks = qk_block_count(problem, plan, m);
     return qk_blocks_persist(problem, plan, sm_count, m) ? qk_min(blocks, sm_count - sm_count % plan->split) : blocks;
 }
@@ -323,6 +332,10 @@ static const char *tiling_fault(const qk_problem *problem, const qk_tiling *tili
     if (thread_sums(tiling) > 128) return "a thread has room for 128 sums";
     if (tiling->scale_on_sums ? !qk_may_scale_sums(problem) : qk_must_scale_sums(problem))
         return "the format's scales cannot be applied that way";
+    if (tiling->abreast && (!qk_tiling_has_teams(tiling) || qk_tiling_parts_in_ring(tiling)))
+        return "only low tiles of 4 warps can stand abreast";
+    if (tiling->abreast && (problem->experts || problem->flags & QK_OP_BATCH_INVARIANT))
+        return "experts and batch-invariant ops have no teams abreast";
     if (qk_uses_wgmma(tiling)) {
         if (tiling->n_warps != 4 && tiling->n_warps != 8) return "n_warps must be 4 or 8";
         if (tiling->n_warps == 4 && fills_an_sm(tiling)) return "so large a tile needs 8 warps";
@@ -341,8 +354,7 @@ const char *qk_plan_fault(const qk_problem *problem, const qk_target *target, co
     const qk_packing packing = qk_packing_of(problem);
     const int most_teams = qk_tiling_most_teams(problem, &packing, target, tiling);
     if (plan->teams < 1 || plan->teams > most_teams) return "the tiling has no room for that many k_warps";
-    if (plan->split < 1 || plan->split > QK_MAX_SPLIT ||
-        plan->split * plan->teams > qk_k_steps(problem, &packing, tiling))
+    if (plan->split < 1 || plan->split > QK_MAX_SPLIT || qk_k_parts(plan) > qk_k_steps(problem, &packing, tiling))
         return "split must be from 1 to 8, with a step of K for each part";
     if (plan->stages < 2 || plan->stages > QK_MAX_STAGES) return "stages must be from 2 to 16";
     if (!qk_uses_wgmma(tiling) && plan->stages != tiling->stages) return "stages must be the tiling's";

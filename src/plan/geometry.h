@@ -13,6 +13,8 @@ bool qk_tiling_equal(const qk_tiling *a, const qk_tiling *b);
 bool qk_plan_equal(const qk_plan *a, const qk_plan *b);
 /* Of one team. */
 static inline int qk_tiling_strips(const qk_tiling *tiling) { return tiling->strips * tiling->n_warps; }
+/* The most parts into which a tile's K is cut. */
+static inline int qk_k_parts(const qk_plan *plan) { return plan->split * (plan->tiling.abreast ? 1 : plan->teams); }
 /* Whether the consumers take the registers of a whole producer warpgroup. */
 bool qk_tiling_borrows_registers(const qk_tiling *tiling);
 /* Whether a plan may have several teams. */
@@ -60,7 +62,7 @@ bool qk_tiling_has_couriers(const qk_problem *problem, const qk_tiling *tiling);
 /* An expert's last tile is multiplied at this height, or at the first doubling of it that holds its rows. */
 int qk_lowest_height(const qk_problem *problem, const qk_tiling *tiling);
 /* The first tiles of y, whose K is not split. Persistent blocks in pairs that have more than one wave of tiles split
- * only the last, and only if it is at most half full. */
+ * only the last, and only if it is at most half full. Teams abreast split only the tiles of each block's last. */
 int64_t qk_whole_places(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m);
 /* Whether the last wave after those is so empty that it is split by channels too. */
 bool qk_halves_last_wave(const qk_problem *problem, const qk_plan *plan, int sm_count, int64_t m);

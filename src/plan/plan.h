@@ -13,6 +13,7 @@ typedef struct qk_tiling {
     int k_warps;        /* warps that share a strip and split its K; the mma loop only */
     int stages;         /* depth of the mma loop's ring, which cp.async needs as a constant; 0 for wgmma */
     bool scale_on_sums; /* scale each group's fp32 sums, and not each weight */
+    bool abreast;       /* a plan's teams each make such a tile of their own, and only the last splits K */
 } qk_tiling;
 
 static inline bool qk_uses_wgmma(const qk_tiling *tiling) { return tiling->stages == 0; }
@@ -21,10 +22,10 @@ typedef struct qk_plan {
     qk_tiling tiling;
     int split;  /* blocks that share K, but see qk_whole_places: a cluster for wgmma, workspace slices for mma */
     int stages; /* depth of the shared-memory ring */
-    int teams;  /* copies of a wgmma tiling's warps and ring in one block, which share its K; else 1 */
+    int teams;  /* copies of a wgmma tiling's warps and ring in one block, which share its K unless abreast; else 1 */
 } qk_plan;
 
-enum { QK_MAX_TILINGS = 10, QK_MAX_SPLIT = 8, QK_MAX_CANDIDATES = 960, QK_PLAN_TEXT_BYTES = 128 };
+enum { QK_MAX_TILINGS = 13, QK_MAX_SPLIT = 8, QK_MAX_CANDIDATES = 1248, QK_PLAN_TEXT_BYTES = 128 };
 
 /* Refuses what the target cannot run, and settles QK_BACKEND_DEFAULT unless both loops can serve the op. The
  * functions below need that done. */

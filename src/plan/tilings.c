@@ -8,9 +8,11 @@
 
 /* Kinds of op. Each kernel costs warm-up time, so each kind has only those that win somewhere. All but the last are
  * for Hopper. A wide layer has enough channels to fill the card without splitting K. One that is also vast has more
- * than three blocks of 64 for each SM, and runs long enough for their loads of x to count. */
-enum { NARROW = 1, WIDE = 2, EXPERTS = 4, VAST = 8, MMA_ONLY = 16, HOPPER = NARROW | WIDE | EXPERTS };
+ * than three blocks of 64 for each SM, and runs long enough for their loads of x to count. One that is lumpy
+ * has two to four of those and is bound by decoding, so half a block more on some SMs holds up the launch. */
+enum { NARROW = 1, WIDE = 2, EXPERTS = 4, VAST = 8, LUMPY = 16, MMA_ONLY = 32, HOPPER = NARROW | WIDE | EXPERTS };
 enum { WIDE_FROM = 8193, VAST_FROM = 3 * 8192 + 1, LEAST_VAST_K = 2048 };
+enum { LUMPY_FROM = 2 * 8192 + 1, LUMPY_TO = 4 * 8192, LEAST_LUMPY_K = 2048 };
 
 #define WGMMA(tokens_, strips_, n_warps_) .tokens = (tokens_), .strips = (strips_), .n_warps = (n_warps_), .k_warps = 1
 /* `stages` is the most that helps; a target with less shared memory gets fewer. */
@@ -25,12 +27,15 @@ static const struct {
     {{{MMA(8, 1, 8, 3)}, 1, 8}, NARROW | MMA_ONLY},
     {{{MMA(8, 4, 1, 4)}, 1, 8}, EXPERTS},
     {{{WGMMA(8, 1, 4)}, 1, 8}, HOPPER},
+    {{{WGMMA(8, 1, 4), .abreast = true}, 1, 8}, LUMPY},
     {{{MMA(16, 1, 8, 3)}, 1, 16}, MMA_ONLY},
     {{{MMA(16, 4, 1, 4)}, 1, 32}, EXPERTS | MMA_ONLY},
     {{{WGMMA(16, 1, 4)}, 1, 32}, HOPPER},
+    {{{WGMMA(16, 1, 4), .abreast = true}, 9, 16}, LUMPY},
     {{{WGMMA(16, 1, 8)}, 1, 16}, VAST},
     {{{MMA(32, 4, 2, 4)}, 17, 128}, MMA_ONLY},
     {{{WGMMA(32, 1, 4)}, 17, 96}, NARROW | WIDE},
+    {{{WGMMA(32, 1, 4), .abreast = true}, 17, 32}, LUMPY},
     {{{WGMMA(32, 1, 8)}, 17, 96}, WIDE | EXPERTS},
     {{{MMA(64, 4, 1, 3)}, 33, ANY_M}, MMA_ONLY},
     {{{MMA(64, 8, 1, 3)}, 33, ANY_M}, MMA_ONLY},
@@ -138,9 +143,13 @@ static int kind_of(const qk_problem *problem) {
     if (problem->experts) return EXPERTS;
     if (problem->n < WIDE_FROM) return NARROW;
     if (problem->flags & QK_OP_BATCH_INVARIANT) return WIDE; /* where a vast layer's tiling is up to half slower */
+    const bool narrow_codes = qk_type_bits(problem->weight) <= 3;
+    const bool lumpy =
+        narrow_codes && problem->n >= LUMPY_FROM && problem->n <= LUMPY_TO && problem->k >= LEAST_LUMPY_K;
     /* Narrow codes in short groups are bound by decoding, not by x, and small blocks spread more evenly. */
-    if (problem->group_size == 16 && qk_type_bits(problem->weight) <= 3) return WIDE;
-    return problem->n >= VAST_FROM && problem->k >= LEAST_VAST_K ? WIDE | VAST : WIDE;
+    const bool vast =
+        problem->n >= VAST_FROM && problem->k >= LEAST_VAST_K && !(narrow_codes && problem->group_size == 16);
+    return WIDE | (vast ? VAST : 0) | (lumpy ? LUMPY : 0);
 }
 
 int qk_list_tilings(const qk_problem *problem, const qk_target *target, qk_tiling_range tilings[QK_MAX_TILINGS]) {

@@ -58,7 +58,7 @@ static int plans_of(const layer_case *of, const qk_op *op, int64_t m, qk_plan pl
     const qk_tiling *tiling = &tilings[(of->tiling - 1) % list_tilings(of, tilings)].tiling;
     plans[0] = shallowest_plan(op, tiling, 1, m);
     plans[1] = shallowest_plan(op, tiling, of->split ? of->split : 2 + of->tiling % 2, m);
-    plans[1].teams = 2;
+    plans[1].teams = of->teams ? of->teams : 2;
     if (qk_check_plan(qk_op_problem(op), qk_op_target(op), &plans[1], m) != QK_OK) plans[1].teams = 1;
     return qk_check_plan(qk_op_problem(op), qk_op_target(op), &plans[1], m) == QK_OK ? 2 : 1;
 }

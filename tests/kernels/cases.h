@@ -14,6 +14,7 @@ typedef struct layer_case {
     /* 0: the op's own plans. Else one of its tilings, counted round and round from 1, with K whole and then split. */
     int tiling;
     int split;    /* then so many ways; 2 or 3 if it is 0 */
+    int teams;    /* and with so many, if they fit; 2 if it is 0 */
     int sm_count; /* launch as if the device had this many, unless it is 0 */
     bool wide;    /* the tilings are those that the format has in a wide layer */
     bool only_random, only_exact;

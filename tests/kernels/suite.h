@@ -9,7 +9,7 @@
 #define KERNEL_TESTS(F)                                                                                                \
     F(every_tiling) F(random_plans) F(persistent_blocks) F(mxfp4_in_every_tiling) F(two_level_scales_of_long_rows)     \
     F(default_backend_mixes_loops) F(couriers) F(double_steps) F(shallow_rings)                                        \
-    F(split_last_waves) F(uneven_bands)                                                                                \
+    F(split_last_waves) F(uneven_bands) F(teams_abreast)                                                               \
     F(gathers_of_awkward_rows) F(groups_apart_in_every_tiling) F(groups_apart_of_every_kind) F(zeros_of_one_bit)       \
     F(every_m) F(every_n) F(every_k) F(short_last_groups) F(reported_shapes) F(strides_and_alignment) F(no_workspace)  \
     F(every_format) F(every_weight_alone) F(every_layout) F(every_bias_type) F(dequantize_is_exact)                    \

@@ -141,6 +141,40 @@ TEST(double_steps) {
     expect_cases();
 }
 
+static bool is_abreast(const qk_problem *problem, const qk_tiling *tiling) {
+    return tiling->abreast && (is_thorough() || tiling->tokens == 16 || problem->gate);
+}
+
+/* N is 14 tiles, the last ragged. Blocks of three teams leave one pair no tile to share. Blocks of four are all full
+ * on four SMs, and on six most have two teams with no place. The larger M has several tiles. */
+TEST(teams_abreast) {
+    if (suite.backend != QK_BACKEND_WGMMA) return;
+    static const struct {
+        qk_format format;
+        qk_gate gate;
+        int teams, split, sm_count;
+    } launches[] = {
+        {{.layout = QK_LAYOUT_GGUF_Q2_K}, QK_GATE_NONE, 3, 2, 4},
+        {{.layout = QK_LAYOUT_GGUF_Q2_K}, QK_GATE_NONE, 4, 2, 4},
+        {{.layout = QK_LAYOUT_GGUF_Q2_K}, QK_GATE_NONE, 2, 3, 6},
+        {{.weight = QK_LUT3, .group_size = 128}, QK_GATE_NONE, 3, 2, 4},
+        {{.weight = QK_LUT3, .group_size = 128}, QK_GATE_NONE, 4, 2, 6},
+        {{.weight = QK_UINT2, .group_size = 128, .zeros = QK_ZEROS_INT, .activation = QK_BF16}, QK_GATE_SILU, 3, 2, 4}};
+    for (size_t i = 0; i < QK_COUNT_OF(launches); i++) {
+        layer_case layer = case_of(&launches[i].format, 850, sized(8, 41) * 256);
+        layer.desc.gate = launches[i].gate;
+        layer.teams = launches[i].teams;
+        layer.split = launches[i].split;
+        layer.sm_count = launches[i].sm_count;
+        layer.tokens[0] = 7;
+        layer.tokens[1] = sized(i == 0 ? 19 : 0, 70);
+        layer.only_exact = !suite.large;
+        layer.trial.inputs = (qk_inputs){.bias = true, .residual = QK_RESIDUAL_IN_PLACE, .brief = true};
+        add_for_tilings(layer, is_abreast);
+    }
+    expect_cases();
+}
+
 /* Without overlap a large launch uses only a part of its plan's ring, and lays shared memory out by that. */
 TEST(shallow_rings) {
     if (suite.backend != QK_BACKEND_WGMMA) return;

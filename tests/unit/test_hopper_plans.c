@@ -127,6 +127,53 @@ static TEST(pairs_split_only_a_half_empty_last_wave) {
     }
 }
 
+static TEST(pairs_of_teams_abreast_share_the_tiles_that_are_left) {
+    static const struct {
+        int tiles, sm_count, teams, split;
+        int whole, places, blocks;
+    } launches[] = {{448, 132, 4, 2, 396, 500, 132}, {462, 132, 4, 2, 396, 528, 132}, {463, 132, 4, 2, 402, 524, 134},
+                    {448, 133, 4, 2, 396, 500, 132}, {300, 132, 4, 2, 300, 300, 132}, {448, 132, 3, 1, 300, 448, 150},
+                    {448, 132, 1, 2, 0, 896, 896},   {1, 132, 4, 2, 1, 1, 2}};
+    for (size_t i = 0; i < QK_COUNT_OF(launches); i++) {
+        const qk_problem problem = problem_of(qk_op_desc_for(launches[i].tiles * INT64_C(64), 4096, QK_UINT2, QK_F16));
+        const qk_tiling tiling = {.tokens = 16, .strips = 1, .n_warps = 4, .k_warps = 1, .abreast = true};
+        const qk_plan plan = {tiling, launches[i].split, 3, launches[i].teams};
+        const qk_grid_order order = qk_grid_order_of(&problem, &plan, launches[i].sm_count, 16);
+        assert_int_equal(order.whole_places, launches[i].whole);
+        assert_int_equal(order.places, launches[i].places);
+        assert_int_equal(qk_launched_blocks(&problem, &plan, launches[i].sm_count, 16), launches[i].blocks);
+    }
+}
+
+static TEST(teams_stand_abreast_only_where_that_saves_half_a_tile) {
+    static const struct {
+        qk_type weight;
+        int n, k, m, max_split, abreast;
+    } layers[] = {
+        {QK_UINT2, 28672, 4096, 8, 8, 4},  {QK_UINT3, 28672, 4096, 32, 8, 4}, {QK_UINT2, 18944, 3584, 16, 8, 3},
+        {QK_UINT2, 18944, 3584, 8, 8, 0},  {QK_UINT2, 22016, 4096, 16, 8, 0}, {QK_UINT2, 32000, 4096, 16, 8, 0},
+        {QK_UINT2, 12288, 4096, 16, 8, 0}, {QK_UINT2, 28672, 1024, 16, 8, 0}, {QK_UINT2, 28672, 4096, 40, 8, 0},
+        {QK_UINT2, 28672, 4096, 16, 1, 0}, {QK_UINT4, 28672, 4096, 16, 8, 0}};
+    const qk_target target = hopper();
+    for (size_t i = 0; i < QK_COUNT_OF(layers); i++) {
+        const qk_problem problem = problem_of(qk_op_desc_for(layers[i].n, layers[i].k, layers[i].weight, QK_F16));
+        const qk_plan plan = qk_choose_plan(&problem, &target, 132, layers[i].m, layers[i].max_split);
+        assert_int_equal(plan.tiling.abreast ? plan.teams : 0, layers[i].abreast);
+    }
+}
+
+static TEST(teams_that_fill_an_sm_hold_back_narrow_codes) {
+    const qk_target target = hopper();
+    for (qk_type weight = QK_UINT2; weight <= QK_UINT4; weight++) {
+        const qk_problem problem = problem_of(qk_op_desc_for(4096, 14336, weight, QK_F16));
+        const qk_packing packing = qk_packing_of(&problem);
+        const qk_plan plan = {{.tokens = 16, .strips = 1, .n_warps = 4, .k_warps = 1, .scale_on_sums = true}, 2, 4, 3};
+        const qk_pace pace = qk_pace_of(&problem, &packing, &target, &plan, 128, 132, true);
+        assert_int_equal(pace.stages, weight == QK_UINT4 ? 4 : 3);
+        assert_int_equal(pace.early_steps, weight == QK_UINT4 ? 2 : 1);
+    }
+}
+
 static TEST(bands_are_even_and_near_their_best_height) {
     static const struct {
         qk_type activation;
@@ -178,15 +225,18 @@ static TEST(tilings_that_no_kernel_suits_are_refused) {
     static const struct {
         int tokens, strips, n_warps;
         const char *fault;
-    } rows[] = {{16, 4, 4, "strips must be 1 or 2"},
-                {96, 1, 12, "n_warps must be 4 or 8"},
-                {256, 1, 4, "so large a tile needs 8 warps"},
-                {128, 2, 4, "so large a tile needs 8 warps"}};
+        bool abreast;
+    } rows[] = {{16, 4, 4, "strips must be 1 or 2", false},
+                {96, 1, 12, "n_warps must be 4 or 8", false},
+                {256, 1, 4, "so large a tile needs 8 warps", false},
+                {128, 2, 4, "so large a tile needs 8 warps", false},
+                {16, 1, 8, "only low tiles of 4 warps can stand abreast", true},
+                {64, 1, 4, "only low tiles of 4 warps can stand abreast", true}};
     const qk_target target = hopper();
     const qk_problem problem = problem_of(qk_op_desc_for(4096, 4096, QK_UINT4, QK_F16));
     for (size_t i = 0; i < QK_COUNT_OF(rows); i++) {
         const qk_plan plan = {
-            {.tokens = rows[i].tokens, .strips = rows[i].strips, .n_warps = rows[i].n_warps, .k_warps = 1}, 1, 2, 1};
+            {rows[i].tokens, rows[i].strips, rows[i].n_warps, .k_warps = 1, .abreast = rows[i].abreast}, 1, 2, 1};
         assert_string_equal(qk_plan_fault(&problem, &target, &plan, 1), rows[i].fault);
     }
 }
@@ -201,6 +251,9 @@ int main(void) {
                                        cmocka_unit_test(a_large_x_is_not_expected_faster_than_memory_gives_it),
                                        cmocka_unit_test(a_batch_invariant_op_has_no_low_tile_of_two_warpgroups),
                                        cmocka_unit_test(pairs_split_only_a_half_empty_last_wave),
+                                       cmocka_unit_test(pairs_of_teams_abreast_share_the_tiles_that_are_left),
+                                       cmocka_unit_test(teams_stand_abreast_only_where_that_saves_half_a_tile),
+                                       cmocka_unit_test(teams_that_fill_an_sm_hold_back_narrow_codes),
                                        cmocka_unit_test(bands_are_even_and_near_their_best_height),
                                        cmocka_unit_test(the_narrowest_codes_are_not_prefetched),
                                        cmocka_unit_test(very_long_launches_do_not_split_their_last_wave),
