@@ -56,7 +56,7 @@ typedef struct qk_grid_order {
     qk_divisor band_tiles, last_band_tiles, band_places;
     qk_divisor columns; /* of blocks */
     unsigned last_band;
-    unsigned places;            /* each is a tile of y, with all of its K or a part; persistent blocks take several */
+    unsigned places;            /* each is a tile of y, with all of its K or a part; some blocks take several */
     unsigned whole_places : 31; /* the first places, each of which has all of K: none, all, or some whole waves */
     unsigned halves : 1;        /* 1 if each later place also has only half a tile's channels, else 0 */
     int tile_tokens;            /* without experts; for the wgmma loop an even share of M, which it loads sooner */

@@ -46,7 +46,8 @@ struct BlockPlace {
         whole = HAS_WHOLE_PLACES && block < order.whole_places;
         const u32 index = whole ? block : before + (cluster >> halves);
         rank = whole ? 0 : (int)(block - before - cluster * order.split.value);
-        if (EXPERTS && index >= order.last_band * order.band_places.value) set_tile(order, index);
+        // Teams abreast are meant for one tile of M, and start sooner without bands.
+        if (ABREAST || (EXPERTS && index >= order.last_band * order.band_places.value)) set_tile(order, index);
         else set_tile_in_band(order, index);
         if (!whole && cluster & halves) strip += BLOCK_STRIPS / 2;
         token = EXPERTS ? 0 : m_tile * order.tile_tokens;

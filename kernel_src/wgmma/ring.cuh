@@ -16,10 +16,10 @@ constexpr int SLABS = X_BYTES, SLAB_K = QK_TILE_K / SLABS, SLAB_BYTES = X_TILE_B
 // stores.
 DEVICE constexpr bool takes_turns(int height) { return QK_TURNS && height >= QK_LEAST_TURN_TOKENS; }
 
-// A block is one or more teams, each of N_WARPS consumers and a producer, with a part of the block's K and a ring of
-// its own. In order: the code table; x's stages, which need 1024-byte alignment; the weights' stages; for each team, a
-// full and an empty barrier for each stage and then its prefetcher's own; the barriers that the teams share; couriers'
-// mailboxes; and, in a persistent block of experts, a notice for each stage.
+// A block is one or more teams, each of N_WARPS consumers and a producer, with a ring of its own and a part of the
+// block's K, or if abreast a place. In order: the code table; x's stages, which need 1024-byte alignment; the weights'
+// stages; for each team, a full and an empty barrier for each stage and then its prefetcher's own; the barriers that
+// the teams share; couriers' mailboxes; and, in a persistent block of experts, a notice for each stage.
 struct Ring {
     SharedAddress start, weights_start, barriers, common;
     int stages;

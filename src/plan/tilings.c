@@ -144,8 +144,9 @@ static int kind_of(const qk_problem *problem) {
     if (problem->n < WIDE_FROM) return NARROW;
     if (problem->flags & QK_OP_BATCH_INVARIANT) return WIDE; /* where a vast layer's tiling is up to half slower */
     const bool narrow_codes = qk_type_bits(problem->weight) <= 3;
-    const bool lumpy =
-        narrow_codes && problem->n >= LUMPY_FROM && problem->n <= LUMPY_TO && problem->k >= LEAST_LUMPY_K;
+    /* Room for a gather would leave teams abreast too short a ring. */
+    const bool lumpy = narrow_codes && !(problem->flags & QK_OP_ACT_ORDER) && problem->n >= LUMPY_FROM &&
+                       problem->n <= LUMPY_TO && problem->k >= LEAST_LUMPY_K;
     /* Narrow codes in short groups are bound by decoding, not by x, and small blocks spread more evenly. */
     const bool vast =
         problem->n >= VAST_FROM && problem->k >= LEAST_VAST_K && !(narrow_codes && problem->group_size == 16);
