@@ -25,7 +25,6 @@ template <int COUNT> struct Groups {
     Fields<ZERO_BITS, 2 * COUNT> zeros;
     Supers supers;
     float looked_up[TWO_LEVEL ? 2 * COUNT : 1]; // the reader fills these in
-    u32 opaque_zero = 0;                        // see Strip
 
     template <class Address> DEVICE void read(Address from, int channel, int group = 0) {
         const int pair = channel / 2 & (PAIRS - 1);
@@ -40,7 +39,7 @@ template <int COUNT> struct Groups {
         supers.read(from + SUPERS_AT + pair * Supers::BYTES);
     }
 
-    DEVICE float scale(int group, int channel) const {
+    DEVICE float scale(int group, int channel, u32 opaque_zero = 0) const {
         const int i = 2 * group + channel;
         if constexpr (TWO_LEVEL) return looked_up[i];
         else if constexpr (SUB_SCALES) return sub_scale_in(scales, i, supers[channel], opaque_zero);
@@ -48,11 +47,11 @@ template <int COUNT> struct Groups {
     }
 
     // For float zeros and offsets.
-    DEVICE float offset(int group, int channel) const {
+    DEVICE float offset(int group, int channel, u32 opaque_zero = 0) const {
         const int i = 2 * group + channel;
         const float zero =
             SUB_SCALES ? sub_scale_in(zeros, i, supers[2 + channel], opaque_zero) : number_value(SCALE_TYPE, zeros[i]);
-        return centred_offset(scale(group, channel), zero);
+        return centred_offset(scale(group, channel, opaque_zero), zero);
     }
 
     // Integer zeros, one in each half.

@@ -38,12 +38,14 @@ struct WeightTerms {
         return BOOSTED ? term * row.boost[c] * SCALES_FACTOR : term;
     }
 
-    template <int COUNT> DEVICE void set(const Groups<COUNT> &groups, int group, const RowFactors &row) {
-        const auto scale = [&](int c) { return boosted(groups.scale(group, c), row, c); };
+    template <int COUNT>
+    DEVICE void set(const Groups<COUNT> &groups, int group, const RowFactors &row, u32 opaque_zero = 0) {
+        const auto scale = [&](int c) { return boosted(groups.scale(group, c, opaque_zero), row, c); };
         if constexpr (FLOAT_ZEROS) {
 #pragma unroll
             for (int c = 0; c < WORDS; c++)
-                pairs[c] = pair_from_floats<ACTIVATION>(scale(c), boosted(groups.offset(group, c), row, c));
+                pairs[c] =
+                    pair_from_floats<ACTIVATION>(scale(c), boosted(groups.offset(group, c, opaque_zero), row, c));
         } else if constexpr (SCALE_TYPE == ACTIVATION) {
             pairs[0] = groups.scales.words[group];
         } else if constexpr (SCALE_TYPE == Type::e4m3 && ACTIVATION == Type::f16) {
@@ -127,9 +129,8 @@ struct Strip : Either<GROUPS_APART, ApartReader, TileReader> {
         Groups<OWN_GROUPS> own;
         read_groups(weights, own, k_tile, (int)((u32)lane % smaller(GROUPS, 4)) * OWN_GROUPS);
         own.supers = groups.supers;
-        own.opaque_zero = opaque_zero;
 #pragma unroll
-        for (int i = 0; i < OWN_GROUPS; i++) own_terms[i].set(own, i, row);
+        for (int i = 0; i < OWN_GROUPS; i++) own_terms[i].set(own, i, row, opaque_zero);
     }
 
     // A double step is the 256 of K that a super covers, so its second tile need not convert those again.
