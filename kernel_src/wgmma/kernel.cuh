@@ -175,6 +175,12 @@ struct Block {
         if (goes_by_couriers(arguments, place)) at.skip_stage(ring);
     }
 
+    // Its whole block may have none, and must wait all the same.
+    DEVICE void wait_without_place() const {
+        wait_for_barriers();
+        wait_for_earlier_kernels();
+    }
+
     // For each warp after the consumers.
     DEVICE void run_producer(const qk_matmul_arguments &arguments) {
         if constexpr (BORROW_REGISTERS) registers_shrink<40>();
@@ -182,7 +188,7 @@ struct Block {
             for_each_place(arguments,
                            [&](const qk_matmul_arguments &own, const BlockPlace &place) { produce(own, place); });
             if constexpr (NOTICES) Notice::post_end(ring, at);
-            if (ABREAST && !started) wait_for_barriers();
+            if (ABREAST && !started) wait_without_place();
         } else if (uses_couriers(arguments) && warp > N_WARPS + 1) {
             if constexpr (COURIERS) Mailbox{}.serve(arguments, warp - N_WARPS - 2, lane);
         }

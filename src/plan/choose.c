@@ -142,7 +142,7 @@ static qk_plan fastest(const qk_problem *problem, const qk_target *target, int s
 qk_plan qk_choose_plan(const qk_problem *problem, const qk_target *target, int sm_count, int64_t m, int max_split) {
     qk_plan plans[QK_MAX_CANDIDATES];
     const int count = qk_list_candidates(problem, target, sm_count, m, plans);
-    /* These are listed only where they win. The prices and the network were fitted without them. */
+    /* These are listed only where they win, and need no estimate. */
     for (int i = 0; i < count; i++)
         if (plans[i].tiling.abreast && plans[i].split <= max_split) return plans[i];
     return fastest(problem, target, sm_count, m, max_split, plans, count);

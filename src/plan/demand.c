@@ -110,7 +110,7 @@ qk_demand qk_demand_of(const qk_problem *problem, const qk_target *target, int s
                         .double_steps = step_tiles > 1,
                         .scales_sums = tiling->scale_on_sums,
                         .narrow_x = packing.x_bytes == 1};
-    if (tiling->abreast) {
+    if (tiling->abreast) { /* for sweeps, which time the plans whose estimates are near the lowest */
         demand.blocks = (double)qk_launched_blocks(problem, plan, sm_count, m);
         demand.steps = packing.k_tiles * (teams - 1 + 1.0 / plan->split) / teams;
     }

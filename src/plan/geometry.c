@@ -92,6 +92,8 @@ int qk_tiling_most_teams(const qk_problem *problem, const qk_packing *packing, c
 
 bool qk_tiling_parts_in_ring(const qk_tiling *tiling) { return block_fragments(tiling) > 16; }
 
+bool qk_has_narrow_codes(const qk_problem *problem) { return qk_type_bits(problem->weight) <= 3; }
+
 /* 8-bit operands have no room for a scale, and Hopper adds FP8 products in fewer bits than fp32. */
 bool qk_must_scale_sums(const qk_problem *problem) {
     return qk_has_8_bit_x(problem) && (problem->group_size != QK_WHOLE_ROW || problem->activation == QK_E4M3 ||
@@ -353,7 +355,9 @@ const char *qk_plan_fault(const qk_problem *problem, const qk_target *target, co
     if (fault) return fault;
     const qk_packing packing = qk_packing_of(problem);
     const int most_teams = qk_tiling_most_teams(problem, &packing, target, tiling);
-    if (plan->teams < 1 || plan->teams > most_teams) return "the tiling has no room for that many k_warps";
+    if (plan->teams < 1 || plan->teams > most_teams)
+        return tiling->abreast ? "the tiling has no room for that many abreast"
+                               : "the tiling has no room for that many k_warps";
     if (plan->split < 1 || plan->split > QK_MAX_SPLIT || qk_k_parts(plan) > qk_k_steps(problem, &packing, tiling))
         return "split must be from 1 to 8, with a step of K for each part";
     if (plan->stages < 2 || plan->stages > QK_MAX_STAGES) return "stages must be from 2 to 16";

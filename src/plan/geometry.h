@@ -32,6 +32,9 @@ int qk_tiling_most_teams(const qk_problem *problem, const qk_packing *packing, c
 /* Whether a cluster's partial sums overwrite the ring, rather than have memory of their own. */
 bool qk_tiling_parts_in_ring(const qk_tiling *tiling);
 
+/* With few tokens, such layers are bound by decoding and not by memory. */
+bool qk_has_narrow_codes(const qk_problem *problem);
+
 /* Whether the format needs scale_on_sums, and whether it allows it. */
 bool qk_must_scale_sums(const qk_problem *problem);
 bool qk_may_scale_sums(const qk_problem *problem);

@@ -31,13 +31,14 @@ static int early_tiles(const qk_problem *problem, const qk_plan *plan, int step_
 
 /* Several teams that have an SM to themselves start late, and together. Narrow codes need few tiles on their way, and
  * more would only come before some team's first x. */
-static void hold_back(const qk_packing *packing, const qk_plan *plan, int step_tiles, int places, qk_pace *pace) {
-    if (places > 1 || plan->teams < 3 || qk_type_bits(packing->code) > 3) return;
+static void hold_back(const qk_problem *problem, const qk_plan *plan, int step_tiles, int places, qk_pace *pace) {
+    if (places > 1 || plan->teams < 3 || !qk_has_narrow_codes(problem)) return;
     pace->stages = (int)qk_min(pace->stages, HELD_BACK_RING / step_tiles);
     pace->early_steps = (int)qk_min(pace->early_steps, HELD_BACK_EARLY / step_tiles);
 }
 
 static qk_heads heads_of(const qk_packing *packing, const qk_plan *plan, int64_t running_blocks, int64_t tiles) {
+    /* Streams are evenly spaced, so the few tiles that teams abreast share count as whole. */
     const int64_t parts = plan->tiling.abreast ? 1 : qk_k_parts(plan);
     const int64_t of_a_block = (int64_t)plan->teams * qk_tiling_strips(&plan->tiling) / QK_TILE_STRIPS;
     return (qk_heads){.count = (unsigned)qk_min(packing->n_tiles * parts, running_blocks * of_a_block),
@@ -75,7 +76,7 @@ qk_pace qk_pace_of(const qk_problem *problem, const qk_packing *packing, const q
         pace.stages = stages_alone(plan, step_tiles, wave_tile_bytes);
     }
     if (!overlap) return pace;
-    hold_back(packing, plan, step_tiles, places, &pace);
+    hold_back(problem, plan, step_tiles, places, &pace);
     /* A launch that fits beside a like one starts long before its turn, and heads would only hold up the other. */
     const bool fits_beside = 2 * blocks <= wave;
     if (!problem->experts && (!fits_beside || problem->flags & QK_OP_ACT_ORDER))

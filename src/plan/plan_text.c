@@ -40,7 +40,7 @@ bool qk_plan_from_text(const char *text, qk_plan *plan) {
                           read_field(&text, "split", &plan->split) && read_field(&text, "stages", &plan->stages);
     tiling->scale_on_sums = sums != 0;
     tiling->stages = mma ? plan->stages : 0;
-    plan->teams = mma ? 1 : tiling->k_warps; /* the text has one word for what shares K within a block */
+    plan->teams = mma ? 1 : tiling->k_warps; /* the text has one number for these and the mma loop's k_warps */
     if (!mma) tiling->k_warps = 1;
     return complete && *text == '\0';
 }

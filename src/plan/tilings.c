@@ -19,23 +19,24 @@ enum { LUMPY_FROM = 2 * 8192 + 1, LUMPY_TO = 4 * 8192, LEAST_LUMPY_K = 2048 };
 #define MMA(tokens_, n_warps_, k_warps_, stages_)                                                                      \
     .tokens = (tokens_), .strips = 2, .n_warps = (n_warps_), .k_warps = (k_warps_), .stages = (stages_)
 
-/* By height. With few tokens the mma loop wins on Hopper too, as it starts sooner and splits K within a block. */
+/* By height. With few tokens the mma loop wins on Hopper too, as it starts sooner and splits K within a block.
+ * The last of a height stands in for higher tiles, which one with teams abreast would do without bands. */
 static const struct {
     qk_tiling_range range;
     int kinds;
 } table[] = {
     {{{MMA(8, 1, 8, 3)}, 1, 8}, NARROW | MMA_ONLY},
     {{{MMA(8, 4, 1, 4)}, 1, 8}, EXPERTS},
-    {{{WGMMA(8, 1, 4)}, 1, 8}, HOPPER},
     {{{WGMMA(8, 1, 4), .abreast = true}, 1, 8}, LUMPY},
+    {{{WGMMA(8, 1, 4)}, 1, 8}, HOPPER},
     {{{MMA(16, 1, 8, 3)}, 1, 16}, MMA_ONLY},
     {{{MMA(16, 4, 1, 4)}, 1, 32}, EXPERTS | MMA_ONLY},
-    {{{WGMMA(16, 1, 4)}, 1, 32}, HOPPER},
     {{{WGMMA(16, 1, 4), .abreast = true}, 9, 16}, LUMPY},
+    {{{WGMMA(16, 1, 4)}, 1, 32}, HOPPER},
     {{{WGMMA(16, 1, 8)}, 1, 16}, VAST},
     {{{MMA(32, 4, 2, 4)}, 17, 128}, MMA_ONLY},
-    {{{WGMMA(32, 1, 4)}, 17, 96}, NARROW | WIDE},
     {{{WGMMA(32, 1, 4), .abreast = true}, 17, 32}, LUMPY},
+    {{{WGMMA(32, 1, 4)}, 17, 96}, NARROW | WIDE},
     {{{WGMMA(32, 1, 8)}, 17, 96}, WIDE | EXPERTS},
     {{{MMA(64, 4, 1, 3)}, 33, ANY_M}, MMA_ONLY},
     {{{MMA(64, 8, 1, 3)}, 33, ANY_M}, MMA_ONLY},
@@ -143,7 +144,7 @@ static int kind_of(const qk_problem *problem) {
     if (problem->experts) return EXPERTS;
     if (problem->n < WIDE_FROM) return NARROW;
     if (problem->flags & QK_OP_BATCH_INVARIANT) return WIDE; /* where a vast layer's tiling is up to half slower */
-    const bool narrow_codes = qk_type_bits(problem->weight) <= 3;
+    const bool narrow_codes = qk_has_narrow_codes(problem);
     /* Room for a gather would leave teams abreast too short a ring. */
     const bool lumpy = narrow_codes && !(problem->flags & QK_OP_ACT_ORDER) && problem->n >= LUMPY_FROM &&
                        problem->n <= LUMPY_TO && problem->k >= LEAST_LUMPY_K;

@@ -171,6 +171,8 @@ TEST(teams_abreast) {
         layer.only_exact = !suite.large;
         layer.trial.inputs = (qk_inputs){.bias = true, .residual = QK_RESIDUAL_IN_PLACE, .brief = true};
         add_for_tilings(layer, is_abreast);
+        layer.desc.n = 40; /* the pair's second block has no place at all */
+        if (i == 0) add_for_tilings(layer, is_abreast);
     }
     expect_cases();
 }

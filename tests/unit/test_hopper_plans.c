@@ -127,6 +127,8 @@ static TEST(pairs_split_only_a_half_empty_last_wave) {
     }
 }
 
+static const qk_tiling abreast = {.tokens = 16, .strips = 1, .n_warps = 4, .k_warps = 1, .abreast = true};
+
 static TEST(pairs_of_teams_abreast_share_the_tiles_that_are_left) {
     static const struct {
         int tiles, sm_count, teams, split;
@@ -136,8 +138,7 @@ static TEST(pairs_of_teams_abreast_share_the_tiles_that_are_left) {
                     {448, 132, 1, 2, 0, 896, 896},   {1, 132, 4, 2, 1, 1, 2}};
     for (size_t i = 0; i < QK_COUNT_OF(launches); i++) {
         const qk_problem problem = problem_of(qk_op_desc_for(launches[i].tiles * INT64_C(64), 4096, QK_UINT2, QK_F16));
-        const qk_tiling tiling = {.tokens = 16, .strips = 1, .n_warps = 4, .k_warps = 1, .abreast = true};
-        const qk_plan plan = {tiling, launches[i].split, 3, launches[i].teams};
+        const qk_plan plan = {abreast, launches[i].split, 3, launches[i].teams};
         const qk_grid_order order = qk_grid_order_of(&problem, &plan, launches[i].sm_count, 16);
         assert_int_equal(order.whole_places, launches[i].whole);
         assert_int_equal(order.places, launches[i].places);
@@ -162,15 +163,57 @@ static TEST(teams_stand_abreast_only_where_that_saves_half_a_tile) {
     }
 }
 
-static TEST(teams_that_fill_an_sm_hold_back_narrow_codes) {
+static qk_problem wide_uint2(uint64_t flags, int64_t experts) {
+    qk_op_desc desc = qk_op_desc_for(28672, 4096, QK_UINT2, QK_F16);
+    desc.flags = flags;
+    desc.experts = experts;
+    return problem_of(desc);
+}
+
+static TEST(some_ops_have_no_teams_abreast) {
     const qk_target target = hopper();
-    for (qk_type weight = QK_UINT2; weight <= QK_UINT4; weight++) {
-        const qk_problem problem = problem_of(qk_op_desc_for(4096, 14336, weight, QK_F16));
+    const qk_problem plain = wide_uint2(0, 0), ordered = wide_uint2(QK_OP_ACT_ORDER, 0);
+    const qk_problem invariant = wide_uint2(QK_OP_BATCH_INVARIANT, 0), mixture = wide_uint2(0, 8);
+    const qk_plan plan = {abreast, 2, 3, 3};
+    assert_null(qk_plan_fault(&plain, &target, &plan, 16));
+    assert_non_null(qk_plan_fault(&invariant, &target, &plan, 16));
+    assert_non_null(qk_plan_fault(&mixture, &target, &plan, 16));
+    assert_false(qk_choose_plan(&ordered, &target, 132, 32, QK_MAX_SPLIT).tiling.abreast);
+    for (int64_t m = 8; m <= 512; m *= 2) /* as a stand-in */
+        assert_int_equal(qk_choose_for_tiling(&plain, &target, 132, m, QK_MAX_SPLIT, &abreast).teams, 1);
+}
+
+static TEST(teams_abreast_need_no_part_of_k_each) {
+    const qk_target target = hopper();
+    const qk_problem problem = problem_of(qk_op_desc_for(28672, 512, QK_UINT2, QK_F16));
+    const qk_packing packing = qk_packing_of(&problem);
+    const qk_plan plan = {abreast, 2, 3, 4};
+    assert_null(qk_plan_fault(&problem, &target, &plan, 16));
+    const qk_heads heads = qk_pace_of(&problem, &packing, &target, &plan, 132, 132, true).heads;
+    assert_int_equal(heads.count, packing.n_tiles);
+    assert_int_equal(heads.spacing, packing.k_tiles << 16);
+}
+
+/* Codes that are not prefetched load more early, but narrow ones hold back where three teams fill an SM. */
+static TEST(the_pace_follows_the_codes_and_the_teams) {
+    static const struct {
+        qk_type weight, activation;
+        int teams, stages, used_stages, early_steps;
+    } launches[] = {{QK_UINT2, QK_F16, 3, 6, 3, 1},   {QK_UINT3, QK_F16, 3, 6, 3, 1}, {QK_UINT4, QK_F16, 3, 6, 6, 2},
+                    {QK_UINT2, QK_F16, 2, 9, 9, 2},   {QK_UINT2, QK_F16, 2, 3, 3, 2}, {QK_UINT3, QK_F16, 2, 3, 3, 1},
+                    {QK_UINT2, QK_INT8, 3, 16, 6, 2}, {QK_UINT2, QK_INT8, 3, 8, 8, 2}};
+    const qk_target target = hopper();
+    const qk_tiling tiling = {.tokens = 8, .strips = 1, .n_warps = 4, .k_warps = 1};
+    for (size_t i = 0; i < QK_COUNT_OF(launches); i++) {
+        qk_op_desc desc = qk_op_desc_for(4096, 14336, launches[i].weight, launches[i].activation);
+        if (launches[i].activation == QK_INT8) desc.group_size = QK_WHOLE_ROW; /* six teams then fit an SM */
+        const qk_problem problem = problem_of(desc);
         const qk_packing packing = qk_packing_of(&problem);
-        const qk_plan plan = {{.tokens = 16, .strips = 1, .n_warps = 4, .k_warps = 1, .scale_on_sums = true}, 2, 4, 3};
+        qk_plan plan = {tiling, 2, launches[i].stages, launches[i].teams};
+        plan.tiling.scale_on_sums = launches[i].activation == QK_F16;
         const qk_pace pace = qk_pace_of(&problem, &packing, &target, &plan, 128, 132, true);
-        assert_int_equal(pace.stages, weight == QK_UINT4 ? 4 : 3);
-        assert_int_equal(pace.early_steps, weight == QK_UINT4 ? 2 : 1);
+        assert_int_equal(pace.stages, launches[i].used_stages);
+        assert_int_equal(pace.early_steps, launches[i].early_steps);
     }
 }
 
@@ -224,14 +267,14 @@ static TEST(the_prices_choose_for_launches_longer_than_the_sweeps) {
 static TEST(tilings_that_no_kernel_suits_are_refused) {
     static const struct {
         int tokens, strips, n_warps;
-        const char *fault;
         bool abreast;
-    } rows[] = {{16, 4, 4, "strips must be 1 or 2", false},
-                {96, 1, 12, "n_warps must be 4 or 8", false},
-                {256, 1, 4, "so large a tile needs 8 warps", false},
-                {128, 2, 4, "so large a tile needs 8 warps", false},
-                {16, 1, 8, "only low tiles of 4 warps can stand abreast", true},
-                {64, 1, 4, "only low tiles of 4 warps can stand abreast", true}};
+        const char *fault;
+    } rows[] = {{16, 4, 4, false, "strips must be 1 or 2"},
+                {96, 1, 12, false, "n_warps must be 4 or 8"},
+                {256, 1, 4, false, "so large a tile needs 8 warps"},
+                {128, 2, 4, false, "so large a tile needs 8 warps"},
+                {16, 1, 8, true, "only low tiles of 4 warps can stand abreast"},
+                {64, 1, 4, true, "only low tiles of 4 warps can stand abreast"}};
     const qk_target target = hopper();
     const qk_problem problem = problem_of(qk_op_desc_for(4096, 4096, QK_UINT4, QK_F16));
     for (size_t i = 0; i < QK_COUNT_OF(rows); i++) {
@@ -253,7 +296,9 @@ int main(void) {
                                        cmocka_unit_test(pairs_split_only_a_half_empty_last_wave),
                                        cmocka_unit_test(pairs_of_teams_abreast_share_the_tiles_that_are_left),
                                        cmocka_unit_test(teams_stand_abreast_only_where_that_saves_half_a_tile),
-                                       cmocka_unit_test(teams_that_fill_an_sm_hold_back_narrow_codes),
+                                       cmocka_unit_test(some_ops_have_no_teams_abreast),
+                                       cmocka_unit_test(teams_abreast_need_no_part_of_k_each),
+                                       cmocka_unit_test(the_pace_follows_the_codes_and_the_teams),
                                        cmocka_unit_test(bands_are_even_and_near_their_best_height),
                                        cmocka_unit_test(the_narrowest_codes_are_not_prefetched),
                                        cmocka_unit_test(very_long_launches_do_not_split_their_last_wave),
